@@ -1,0 +1,1 @@
+"""Events, the resolver and other decisions. No I/O."""

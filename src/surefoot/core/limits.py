@@ -1,0 +1,16 @@
+"""Every bound in one place. Input past one is refused, never cut."""
+
+MIB = 1 << 20
+
+FILE_BYTES = 8192 * MIB  # moved, deleted or replaced whole: streamed
+EDIT_BYTES = 64 * MIB  # edited or patched: held in memory
+INPUT_BYTES = 256 * MIB  # one plan or patch
+FILES_PER_CHANGE = 200_000
+OUTPUT_BYTES = 64 * 1024  # of one command's output; the middle is what gets dropped
+
+COMMAND_SECONDS = 1800.0
+WAIT_SECONDS = 1800.0
+
+
+def size_text(size: int) -> str:
+    return f"{size / (1024 * MIB):.4g} GiB" if size >= 1024 * MIB else f"{size / MIB:.4g} MiB"

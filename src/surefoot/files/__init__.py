@@ -1,0 +1,1 @@
+"""File changes: from a patch or plan to a settled transaction."""

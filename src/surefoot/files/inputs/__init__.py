@@ -1,0 +1,1 @@
+"""The formats in which a change arrives, and what each does to bytes. No I/O."""
