@@ -16,7 +16,7 @@ class _Change:
     def _fields(self) -> list[tuple[str, object]]:
         """What was set. Defaults are left out, so a new option changes no old fingerprint."""
         own = next(kind for kind in type(self).__mro__ if _Change in kind.__bases__)
-        values = ((name, getattr(self, name)) for name in sorted(own.__slots__))
+        values = ((name, getattr(self, name)) for name in sorted(vars(own)["__slots__"]))
         given = [pair for pair in values if pair[1] is not None and pair[1] is not False]
         return [("op", own.__name__.lower()), ("path", self.path), *given]
 

@@ -1,0 +1,138 @@
+"""Apply an `Edit` to a file's bytes."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+from surefoot.files.changes import Content, Edit
+from surefoot.files.inputs.lines import ending_near
+
+Span = tuple[int, int]
+
+
+def encoded(content: Content, encoding: str | None, path: str) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    try:
+        return content.encode(encoding or "utf-8")
+    except UnicodeError as error:
+        message = f"{path}: {error}. Change the text, or name another encoding."
+        raise Refused("encoding", message, path) from None
+
+
+def check_text_fits(data: bytes, texts: list[bytes], path: str) -> None:
+    """Refuse to mix UTF-8 into a file that has some other encoding."""
+    if not all(map(bytes.isascii, texts)) and not data.isascii():
+        try:
+            data.decode()
+        except UnicodeDecodeError:
+            from surefoot.files.inputs.explaining import not_utf8
+
+            raise not_utf8(path) from None
+
+
+def apply_edit(data: bytes, edit: Edit) -> bytes:
+    path, encoding = edit.path, edit.encoding
+    if encoding not in (None, "utf-8", "utf-8-sig") and encoding:
+        if isinstance(edit.old, str) and isinstance(edit.new, str):
+            return _edit_transcoded(data, edit, encoding)
+    else:
+        encoding = None  # a byte order mark stays where it is, like any other byte
+    old, new = encoded(edit.old, encoding, path), encoded(edit.new, encoding, path)
+    if edit.encoding is None:
+        texts = [raw for raw, given in ((old, edit.old), (new, edit.new)) if raw is not given]
+        check_text_fits(data, texts, path)
+    return _replace(data, old, new, edit)
+
+
+def _edit_transcoded(data: bytes, edit: Edit, encoding: str) -> bytes:
+    """Match characters, not bytes: in UTF-16 or Shift JIS a match could straddle two."""
+    path = edit.path
+    encoded(edit.new, encoding, path)
+    try:
+        text = data.decode(encoding, "surrogateescape")
+        if text.encode(encoding, "surrogateescape") != data:
+            raise UnicodeError("other bytes would change")
+        old, new = encoded(edit.old, None, path), encoded(edit.new, None, path)
+        result = _replace(text.encode("utf-8", "surrogatepass"), old, new, edit)
+        return result.decode("utf-8", "surrogatepass").encode(encoding, "surrogateescape")
+    except UnicodeError as error:
+        message = (
+            f"{path} cannot be edited as {encoding}: {error}. Name its exact encoding, with the "
+            "byte order if it has one (utf-16-be)."
+        )
+        raise Refused("encoding", message, path) from None
+
+
+def _replace(data: bytes, old: bytes, new: bytes, edit: Edit) -> bytes:
+    path = edit.path
+    if not old or old == new:
+        problem = "is the same as" if old else "is empty, so there is no place for"
+        raise Refused("bad-input", f'{path}: "old" {problem} "new". Correct the edit.', path)
+    has_crlf = b"\r" in data and b"\r\n" in data
+    first_two = list(islice(_spans(data, old, has_crlf, overlapping=True), 2))
+    if not first_two or (len(first_two) > 1 and not edit.all):
+        raise _mismatch(data, old, new, has_crlf, bool(first_two), path)
+    # A caller who spells out CRLF in `old` is choosing the endings.
+    adapts = has_crlf and b"\n" in new and b"\r\n" not in old
+    if not has_crlf or not (adapts or b"\n" in old):
+        _check_size(len(data) + (len(new) - len(old)) * (data.count(old) if edit.all else 1), path)
+        return data.replace(old, new, -1 if edit.all else 1)
+    result, done = bytearray(), 0
+    for start, end in _spans(data, old, has_crlf, overlapping=False) if edit.all else first_two:
+        result += data[done:start]
+        result += _with_endings(new, data[start:end], ending_near(data, start)) if adapts else new
+        done = end
+        _check_size(len(result), path)
+    return bytes(result + data[done:])
+
+
+def _spans(data: bytes, old: bytes, has_crlf: bool, overlapping: bool) -> Iterator[Span]:
+    at = 0
+    if has_crlf and b"\n" in old:
+        import re
+
+        pieces = re.split(rb"(?<!\r)\n", old)
+        pattern = re.compile(rb"(?:\r\n|(?<!\r)\n)".join(map(re.escape, pieces)))
+        while match := pattern.search(data, at):
+            yield match.span()
+            at = match.start() + 1 if overlapping else match.end()
+    else:
+        while (start := data.find(old, at)) >= 0:
+            yield start, start + len(old)
+            at = start + (1 if overlapping else len(old))
+
+
+def _with_endings(new: bytes, found: bytes, ending: bytes) -> bytes:
+    """End each new line as its unchanged twin did, else as the line in its position did."""
+    old_lines = found.split(b"\n")[:-1]
+    endings = [b"\r\n" if line.endswith(b"\r") else b"\n" for line in old_lines]
+    twins: dict[bytes, list[int]] = {}
+    for index in reversed(range(len(old_lines))):
+        twins.setdefault(old_lines[index].removesuffix(b"\r"), []).append(index)
+    *lines, rest = new.split(b"\n")
+    parts, position = [], 0
+    for line in lines:
+        position = twins[line].pop() if twins.get(line) else position
+        ending = endings[position] if position < len(endings) else ending
+        parts += [line, b"\n" if line.endswith(b"\r") else ending]
+        position += 1
+    return b"".join(parts) + rest
+
+
+def _mismatch(data: bytes, old: bytes, new: bytes, crlf: bool, several: bool, path: str) -> Refused:
+    from surefoot.files.inputs.explaining import no_match, several_matches
+
+    if not several:
+        return no_match(path, '"old"', data, old, new)
+    starts = (start for start, _ in _spans(data, old, crlf, overlapping=True))
+    advice = 'Include more of the text around the one that you mean, or set "all".'
+    return several_matches(path, '"old"', data, starts, advice)
+
+
+def _check_size(size: int, path: str) -> None:
+    if size > limits.EDIT_BYTES:
+        limit = limits.size_text(limits.EDIT_BYTES)
+        message = f"{path} would grow past {limit}, the limit for an edit. Write it whole instead."
+        raise Refused("too-large", message, path)
