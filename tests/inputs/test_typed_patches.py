@@ -16,6 +16,7 @@ def envelope(*lines):
     "patch",
     [
         f"{HEAD}@@ -2,4 +2,4 @@\n{BODY}",
+        f"{HEAD}@@ -2,4 +2,4 @@\n{BODY}   \n",
         f"{HEAD}@@ -40,4 +40,4 @@\n{BODY}",
         f"{HEAD}@@ -2,1 +2,1 @@\n{BODY}\n\n",
         f"{HEAD}@@ -2,9 +2,9 @@\n{BODY}",
@@ -48,6 +49,7 @@ def test_sloppy_but_certain(tmp_path, patch):
         ("--- a/f\n+++ b/g\n@@\n-one\n+1\n", "bad-input"),
         (envelope("*** Add File: g", "+a", "b"), "bad-input"),
         (envelope("*** Update File: f"), "bad-input"),
+        (envelope("*** Delete File: f").replace("\n", "\r"), "bad-input"),
         (f"{HEAD}@@\n+where\n", "no-match"),
         (f"{HEAD}@@\n-our\n+x\n", "no-match"),
         (f"{HEAD}@@\n-one \n+x\n", "no-match"),

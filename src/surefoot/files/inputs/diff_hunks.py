@@ -82,12 +82,14 @@ class HunkReader:
         signature = body.rfind(b"\n-- \n") + 1
         if signature and self._is_signature(start + signature, body[:signature], stated):
             return body[:signature], start + signature
-        bare = without_blank_tail(body)
         if stated:
-            old, new = count_lines(bare)
-            if 0 < stated[0] - old == stated[1] - new <= len(body) - len(bare):
-                bare += b"\n" * (stated[0] - old)
-        return bare, end
+            # Blank lines at the end belong to the hunk as far as the counts reach.
+            text_end = body.find(b"\n", len(body.rstrip())) + 1
+            blanks = body[text_end:].splitlines(keepends=True)
+            old, new = count_lines(body[:text_end])
+            if 0 <= stated[0] - old == stated[1] - new <= len(blanks):
+                return body[:text_end] + b"".join(blanks[: stated[0] - old]), end
+        return without_blank_tail(body), end
 
     def _is_signature(self, at: int, before: bytes, stated: Counts | None) -> bool:
         version_follows = self.data[at + 4 : at + 5].isdigit()

@@ -1,7 +1,7 @@
 """Refusals for text that is absent or ambiguous, with what the next attempt needs."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, pairwise
 
 from surefoot.core.errors import Refused
 from surefoot.files.inputs.lines import line_at, line_number, shown
@@ -79,11 +79,14 @@ def _place_of_similar_line(data: bytes, wanted: list[bytes]) -> list[int]:
 
     index = max(range(len(wanted)), key=lambda at: len(wanted[at].strip()))
     text = wanted[index].strip()[:120]
-    # In a long file, look near the first place that shares the line's start or end.
-    hint = max(data.find(text[: len(text) // 2]), data.find(text[len(text) // 2 :]), 0)
+    # In a long file, look near the rarest third of the line.
+    size = len(text) // 3 + 1
+    thirds = [third for at in (0, size, 2 * size) if (third := text[at : at + size]) in data]
+    hint = data.find(min(thirds, key=data.count, default=b""))
     start = _lines_back(data, hint, _SIMILAR_LINES // 2)
     lines = {line.strip()[:120] for line in _lines_from(data, start, _SIMILAR_LINES)}
-    likely = sorted(lines, key=lambda line: (len(set(line) ^ set(text)), line))[:200]
+    pairs = set(pairwise(text))  # a cheap first sieve, since difflib is slow
+    likely = sorted(lines, key=lambda line: (len(pairs ^ set(pairwise(line))), line))[:50]
     close = get_close_matches(text, likely, n=1, cutoff=0.5)
     return [_lines_back(data, data.find(line, start), index) for line in close]
 

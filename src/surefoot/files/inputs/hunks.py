@@ -6,6 +6,8 @@ from surefoot.files.inputs.steps import Hunk
 
 # An empty line is a blank context line that lost its space.
 _BODY_END = re.compile(rb"\n[^-+ \\\n]")
+# As integers, which are several times quicker to look for.
+_BACKSLASH, _PLUS, _MINUS = b"\\+-"
 
 
 def body_end(data: bytes, start: int, limit: int) -> int:
@@ -17,10 +19,10 @@ def body_end(data: bytes, start: int, limit: int) -> int:
 def build_hunk(body: bytes) -> Hunk:
     """`body` is whole lines. Raises ValueError for a misplaced "No newline" note."""
     lines = body.split(b"\n")
-    if b"\n\\" in body or body[:1] == b"\\":
+    if _BACKSLASH in body and (b"\n\\" in body or body[0] == _BACKSLASH):
         return Hunk(body, _side(lines, b"+"), _side(lines, b"-"), at_end=True)
-    old = b"\n".join([line[1:] for line in lines if not line or line[0] != 43])  # not "+"
-    new = b"\n".join([line[1:] for line in lines if not line or line[0] != 45])  # not "-"
+    old = b"\n".join([line[1:] for line in lines if not line or line[0] != _PLUS])
+    new = b"\n".join([line[1:] for line in lines if not line or line[0] != _MINUS])
     return Hunk(body, old, new, at_end=False)
 
 
@@ -44,7 +46,7 @@ def _side(lines: list[bytes], other_sign: bytes) -> bytes:
 
 def count_lines(body: bytes) -> tuple[int, int]:
     """How many old and new lines a body has."""
-    both = body.count(b"\n") - body.count(b"\n\\")
+    both = body.count(b"\n") - (body.count(b"\n\\") if _BACKSLASH in body else 0)
     text = b"\n" + body
     return both - text.count(b"\n+"), both - text.count(b"\n-")
 

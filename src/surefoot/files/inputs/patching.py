@@ -19,13 +19,25 @@ def apply_hunks(
     data: bytes, hunks: list[Hunk], path: str, *, typed: bool = False, appends: bool = False
 ) -> bytes:
     """`typed` says that the hunks' own line endings carry no meaning."""
+    if len(hunks) == 1 and not typed and (result := _apply_as_stated(data, hunks[0])):
+        return result
     if data.startswith(BOM) and not any(hunk.old.startswith(BOM) for hunk in hunks):
         return BOM + _apply_to_lines(data[len(BOM) :], hunks, path, typed, appends)
     return _apply_to_lines(data, hunks, path, typed, appends)
 
 
+def _apply_as_stated(data: bytes, hunk: Hunk) -> bytes | None:
+    """A short cut for the usual file: one whole hunk, byte for byte where it says it is."""
+    start = data.find(hunk.old)
+    if start <= 0 or hunk.at_end or hunk.shortfall or data[start - 1] != ord("\n"):
+        return None
+    if hunk.line != data.count(b"\n", 0, start) or hunk.old in hunk.new:
+        return None
+    return data.replace(hunk.old, hunk.new, 1)
+
+
 def _apply_to_lines(data: bytes, hunks: list[Hunk], path: str, typed: bool, appends: bool) -> bytes:
-    if not data or data[-1] == 10 or any(b"\n\\" in hunk.body for hunk in hunks):
+    if not data or data.endswith(b"\n") or any(b"\n\\" in hunk.body for hunk in hunks):
         return _apply(data, hunks, path, typed, appends)
     # Lend the last line an ending, and take it back afterwards.
     if data.endswith(b"\r"):

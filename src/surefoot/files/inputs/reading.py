@@ -41,6 +41,9 @@ def _parse_any(data: bytes) -> list[Step]:
         return parse_plan(data)
     # A diff of a CRLF file has CRLF only in its hunks. In a header, an editor put it there.
     first_line = line_at(data, start)[0]
+    if b"\r" in first_line[:-1] or b"\x1b[" in first_line:
+        message = "The patch has colour codes or bare CR line endings. Save it as plain text."
+        raise Refused("bad-input", message)
     retyped = first_line.endswith(b"\r")
     if retyped:
         data = data.replace(b"\r\n", b"\n")
