@@ -6,6 +6,7 @@ FILE_BYTES = 8192 * MIB  # moved, deleted or replaced whole: streamed
 EDIT_BYTES = 64 * MIB  # edited or patched: held in memory
 INPUT_BYTES = 256 * MIB  # one plan or patch
 FILES_PER_CHANGE = 200_000
+KEY_CHARACTERS = 1024
 OUTPUT_BYTES = 64 * 1024  # of one command's output; the middle is what gets dropped
 
 COMMAND_SECONDS = 1800.0

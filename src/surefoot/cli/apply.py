@@ -1,0 +1,87 @@
+"""Apply a diff, a *** Begin Patch envelope or a JSON plan: wholly, or not at all.
+
+Commands run in the order before, (write), after, build, check. If one fails,
+the change's files are put back. What the commands did elsewhere is not."""
+
+import argparse
+import os
+import sys
+from typing import BinaryIO
+
+from surefoot.cli.arguments import amount, text
+from surefoot.cli.presenting import conclude, open_workspace, print_preview
+from surefoot.cli.terminal import Terminal
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+
+EXAMPLES = """examples:
+  surefoot apply fix.patch --check 'pytest -q'
+  surefoot apply plan.json --after 'ruff format app.py' --build 'mypy app.py'
+  git diff main topic | surefoot apply - --dry-run"""
+
+
+def _timeout(value: str) -> float:
+    if not (seconds := amount(value)):
+        raise argparse.ArgumentTypeError("must be above 0")
+    return seconds
+
+
+def _key(value: str) -> str:
+    if len(value) > limits.KEY_CHARACTERS:
+        raise argparse.ArgumentTypeError(f"is longer than {limits.KEY_CHARACTERS} characters")
+    return text(value)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="the patch or plan, or - for standard input")
+    for flag, purpose in (
+        ("--check", "must pass for the change to stay"),
+        ("--build", "the same, but failing means that the result does not compile"),
+        ("--before", "runs before anything is written"),
+        ("--after", "runs after writing, and may rewrite the changed files"),
+    ):
+        add(flag, metavar="CMD", action="append", default=[], type=text, help=purpose)
+    add(
+        "--timeout",
+        metavar="S",
+        type=_timeout,
+        default=limits.COMMAND_SECONDS,
+        help="for each command (default: %(default)g)",
+    )
+    add(
+        "--wait",
+        metavar="S",
+        type=amount,
+        default=limits.WAIT_SECONDS,
+        help="for another change to the same files (default: %(default)g)",
+    )
+    add("--key", type=_key, help="a repeat with this key returns the first kept result")
+    add("--dry-run", action="store_true", help="print the diff, and change and run nothing")
+
+
+def _open(options: argparse.Namespace) -> BinaryIO:
+    if options.file == "-":
+        return sys.stdin.buffer
+    try:
+        return open(os.path.join(options.start, options.file), "rb")
+    except OSError as error:
+        message = f"{options.file} cannot be read: {error.strerror}."
+        raise Refused("bad-input", message, options.file) from error
+
+
+def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    with open_workspace(options, terminal) as workspace, _open(options) as file:
+        if options.dry_run:
+            return print_preview(terminal, workspace.preview(file))
+        receipt = workspace.apply(
+            file,
+            checks=options.check,
+            build=options.build,
+            before=options.before,
+            after=options.after,
+            timeout=options.timeout,
+            key=options.key,
+            wait=options.wait,
+        )
+        return conclude(terminal, receipt)

@@ -1,0 +1,32 @@
+"""Exit codes."""
+
+from typing import TYPE_CHECKING
+
+from surefoot.core.errors import CorruptState, SurefootError, Unsettled
+from surefoot.core.receipt import Receipt
+
+if TYPE_CHECKING:
+    from surefoot.files.views import Operation
+
+DONE, NEGATIVE, USAGE, REFUSED, NEEDS_PERSON, CORRUPT = range(6)
+INTERRUPTED = 130  # Ctrl-C outside any transaction, as a shell would report it
+
+_OF_STANDING = {"alive": DONE, "compensated": NEGATIVE, "build_broken": NEGATIVE}
+_OF_REFUSAL = {"damaged-image": CORRUPT, "blocked-by-corrupt": CORRUPT}
+_OF_PHASE = {"interrupted": NEEDS_PERSON, "parked": NEEDS_PERSON, "corrupt": CORRUPT}
+
+
+def of_receipt(receipt: Receipt) -> int:
+    if receipt.standing == "refused":
+        return _OF_REFUSAL.get(receipt.metadata["code"], REFUSED)
+    return _OF_STANDING.get(receipt.standing or "", NEEDS_PERSON)
+
+
+def of_error(error: SurefootError) -> int:
+    if isinstance(error, CorruptState):
+        return CORRUPT
+    return NEEDS_PERSON if isinstance(error, Unsettled) else _OF_REFUSAL.get(error.code, REFUSED)
+
+
+def of_unsettled(operations: list["Operation"]) -> int:
+    return max((_OF_PHASE.get(each.phase, DONE) for each in operations), default=DONE)

@@ -1,0 +1,115 @@
+"""Finds the verb, parses its arguments, and turns errors into exit codes."""
+
+import argparse
+import os
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+from surefoot.cli import codes
+from surefoot.cli.terminal import Terminal
+from surefoot.core.errors import SurefootError
+from surefoot.core.release import RELEASE
+from surefoot.journal.cancellation import Deferred
+
+VERBS = {
+    "apply": "apply a patch or plan as one checked transaction",
+    "undo": "take back a change",
+    "status": "show what is running, interrupted or parked",
+    "log": "list receipts, newest first",
+    "show": "show one operation with its diff",
+    "recover": "settle what a crash left",
+    "resolve": "settle a parked change",
+    "gc": "drop old saved files",
+    "doctor": "check the file system and the state folder",
+    "receipts": "verify the chain of receipts",
+}
+_EPILOG = """
+examples:
+  surefoot apply fix.patch --check 'pytest -q'
+  git diff main topic | surefoot apply -
+  surefoot undo
+
+exit codes:
+  0 done             1 rolled back, or a negative verdict   2 wrong usage
+  3 refused          4 needs a person                       5 corrupt state
+
+Every command takes --json and --help after its name."""
+
+
+class _UsageError(SurefootError):
+    pass
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=80)  # asking the terminal would load `shutil` on every run
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise _UsageError("usage", f"{message}. See `{self.prog} --help`.")
+
+
+def main(arguments: list[str]) -> int:
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    terminal = Terminal(as_json="--json" in own)
+    Deferred.deliver = False
+    try:
+        code = _run(arguments, terminal)
+    except SurefootError as error:
+        code = codes.USAGE if isinstance(error, _UsageError) else codes.of_error(error)
+        terminal.error(error)
+    except OSError as error:  # no transaction lets one out, so this is from reading
+        code = codes.REFUSED
+        terminal.error(SurefootError("io-error", f"{error}."))
+    except SystemExit:  # after --help
+        code = codes.DONE
+    except KeyboardInterrupt:
+        code = codes.INTERRUPTED
+    with suppress(OSError):
+        sys.stdout.flush()
+    return code
+
+
+def _run(arguments: list[str], terminal: Terminal) -> int:
+    start = "."
+    while arguments[:1] == ["-C"] and len(arguments) > 1:
+        start, arguments = os.path.join(start, arguments[1]), arguments[2:]
+    if not arguments or arguments[0] not in VERBS:
+        _explain(arguments)
+    verb = import_module(f"surefoot.cli.{arguments[0]}")
+    parser = _parser(f"surefoot {arguments[0]}", verb.__doc__, verb.EXAMPLES)
+    verb.configure(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("-C", dest="start", metavar="DIR", default=".", help="start in DIR")
+    own, rest = arguments[1:], []
+    if getattr(verb, "TAKES_PATHS", False) and "--" in own:
+        own, rest = own[: own.index("--")], own[own.index("--") + 1 :]
+    options = parser.parse_args(own)
+    options.start, options.paths = os.path.normpath(os.path.join(start, options.start)), rest
+    code: int = verb.run(options, terminal)
+    return code
+
+
+def _parser(name: str, description: str | None, epilog: str) -> _Parser:
+    return _Parser(
+        prog=name,
+        description=description,
+        epilog=epilog,
+        formatter_class=_Formatter,
+        allow_abbrev=False,  # or a new flag could break a script that shortened an old one
+    )
+
+
+def _explain(arguments: list[str]) -> NoReturn:
+    listing = "\n".join(f"  {verb:<10}{summary}" for verb, summary in VERBS.items())
+    description = "Transactions for what agents and scripts do."
+    parser = _parser("surefoot", description, f"commands:\n{listing}\n{_EPILOG}")
+    parser.usage = "surefoot [-C DIR] COMMAND ..."
+    parser.add_argument("--version", action="version", version=f"surefoot {RELEASE}")
+    parser.add_argument("-C", metavar="DIR", help="start in DIR instead of the current folder")
+    parser.parse_known_args(arguments[:1])
+    problem = f"{arguments[0]!r} is not a command" if arguments else "A command is needed"
+    parser.error(f"{problem}. The commands are: {', '.join(VERBS)}")

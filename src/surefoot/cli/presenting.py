@@ -1,0 +1,116 @@
+"""How receipts, operations and dry runs look."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING
+
+from surefoot.cli import codes
+from surefoot.cli.terminal import Terminal, block, inline
+from surefoot.core.receipt import CommandRecord, Receipt
+from surefoot.workspace import Workspace
+
+if TYPE_CHECKING:
+    from surefoot.files.views import Operation
+
+_LABELS = {
+    "alive": ("kept", "green"),
+    "refused": ("refused", "yellow"),
+    "compensated": ("rolled back", "yellow"),
+    "build_broken": ("build broken", "yellow"),
+    "compensation_failed": ("parked", "red"),
+}
+_MARKS = {"created": ("A", "green"), "modified": ("M", "cyan"), "deleted": ("D", "red")}
+_LISTED_FILES = 20
+_STYLING = r"\x1b\[[0-9;]*m"
+
+
+def open_workspace(options: argparse.Namespace, terminal: Terminal) -> Workspace:
+    return Workspace.find(options.start, progress=terminal.progress)
+
+
+def label(terminal: Terminal, receipt: Receipt, width: int = 0) -> str:
+    text, colour = _LABELS.get(receipt.standing or "", ("unknown", "red"))
+    return terminal.paint(colour, text.ljust(width))
+
+
+def conclude(terminal: Terminal, receipt: Receipt) -> int:
+    """Print the receipt of the command's own attempt, and return its exit code."""
+    if receipt.replayed:
+        terminal.warn(f"This key was already applied as {receipt.id}. Nothing was done again.")
+    if terminal.as_json:
+        terminal.document(receipt.to_dict())
+    else:
+        print_receipt(terminal, receipt)
+    return codes.of_receipt(receipt)
+
+
+def print_receipt(terminal: Terminal, receipt: Receipt, *, in_full: bool = False) -> None:
+    metadata = receipt.metadata
+    heading = f"{inline(receipt.id)}  {inline(receipt.operation)}  {receipt.summary}"
+    terminal.say(f"{label(terminal, receipt)}  {terminal.paint('dim', heading)}")
+    changes = [each for each in metadata.get("changes", ()) if each["change"] in _MARKS]
+    for change in changes if in_full else changes[:_LISTED_FILES]:
+        mark, colour = _MARKS[change["change"]]
+        terminal.say(f"  {terminal.paint(colour, mark)} {inline(change['as_given'])}")
+    if not in_full and len(changes) > _LISTED_FILES:
+        terminal.say(f"  ... and {len(changes) - _LISTED_FILES:,} more")
+    for command in receipt.commands:
+        _print_command(terminal, command, in_full)
+    parked = {each["path"]: each["cause"] for each in metadata.get("parked", ())}
+    left = dict.fromkeys(metadata.get("conflicts", ()), "is as another process left it")
+    for path, cause in list((left | parked).items())[: None if in_full else _LISTED_FILES]:
+        terminal.say(f"  {terminal.paint('red', '!')} {inline(f'{path} {cause}')}")
+    print_kept(terminal, metadata.get("kept", ()))
+    terminal.say(block(receipt.reason))
+
+
+def print_kept(terminal: Terminal, kept: list[dict[str, str]]) -> None:
+    for each in kept:
+        text = f"What another process wrote to {each['path']} is kept in {each['file']}"
+        terminal.say(f"  {terminal.paint('red', '!')} {inline(text)}")
+
+
+def _print_command(terminal: Terminal, command: CommandRecord, in_full: bool) -> None:
+    passed = command["status"] == "ok"
+    verdict = terminal.paint("green" if passed else "red", inline(command["status"]))
+    took = terminal.paint("dim", f"({command['duration_ms'] / 1000:.1f} s)")
+    kind = inline(command["kind"].removeprefix("sh_"))
+    terminal.say(f"  {kind} {verdict}: {inline(command['cmd'])} {took}")
+    if command["output"] and (in_full or not passed):
+        for line in block(re.sub(_STYLING, "", command["output"])).rstrip("\n").split("\n"):
+            terminal.say(f"    {line}")
+
+
+def print_preview(terminal: Terminal, diff: bytes) -> int:
+    if terminal.as_json:
+        terminal.document({"dry_run": True, "diff": diff_text(diff)})
+    else:
+        terminal.diff(diff)
+    return codes.DONE
+
+
+def diff_text(diff: bytes) -> str:
+    return diff.decode(errors="replace")
+
+
+def operation_document(operation: "Operation") -> dict[str, object]:
+    receipt = operation.receipt
+    return {
+        "id": operation.id,
+        "name": operation.name,
+        "phase": operation.phase,
+        "reason": operation.reason,
+        "files": operation.files,
+        "standing": receipt and receipt.standing,
+        "summary": receipt.summary if receipt else "UNKNOWN",
+    }
+
+
+def print_operation(terminal: Terminal, operation: "Operation") -> None:
+    phase = terminal.paint("cyan" if operation.phase == "running" else "red", operation.phase)
+    terminal.say(f"{phase}  {terminal.paint('dim', inline(f'{operation.id}  {operation.name}'))}")
+    for path in operation.files[:_LISTED_FILES]:
+        terminal.say(f"  {inline(path)}")
+    if len(operation.files) > _LISTED_FILES:
+        terminal.say(f"  ... and {len(operation.files) - _LISTED_FILES:,} more")
+    terminal.say(block(operation.reason))

@@ -1,0 +1,88 @@
+"""All output. What came from users, files and commands goes through `inline` or `block` first."""
+
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import TextIO
+
+from surefoot.core.errors import SurefootError
+
+_COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+_IN_LINE = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+_IN_BLOCK = {code: text for code, text in _IN_LINE.items() if chr(code) not in "\n\t"}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", " ": "", "\\": "dim"}
+_QUIET_SECONDS = 0.5
+
+
+def inline(text: str) -> str:
+    """With control characters spelt out, so that it stays text and stays on its line."""
+    return text.translate(_IN_LINE)
+
+
+def block(text: str) -> str:
+    return text.replace("\r\n", "\n").translate(_IN_BLOCK)
+
+
+class Terminal:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        capable = os.environ.get("TERM") != "dumb"
+        self._is_terminal = os.isatty(1)
+        self._coloured = capable and self._is_terminal and not os.environ.get("NO_COLOR")
+        self._shows_progress = capable and os.isatty(2)
+        self._next_progress = time.monotonic() + _QUIET_SECONDS
+        self._progress_shown = False
+
+    def paint(self, colour: str, text: str) -> str:
+        return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if self._coloured and colour else text
+
+    def say(self, text: str = "") -> None:
+        self._write(sys.stdout, f"{text}\n".encode(errors="backslashreplace"))
+
+    def warn(self, text: str) -> None:
+        self._write(sys.stderr, f"surefoot: {block(text)}\n".encode(errors="backslashreplace"))
+
+    def document(self, value: object) -> None:
+        self.say(json.dumps(value, indent=2 if self._is_terminal else None))
+
+    def error(self, error: SurefootError) -> None:
+        if self.as_json:
+            self.document(
+                {"error": {"code": error.code, "message": error.message, "path": error.path}}
+            )
+        else:
+            self.warn(error.message)
+
+    def diff(self, diff: bytes) -> None:
+        """Byte for byte into a pipe or a file, so that it can be applied."""
+        if not self._is_terminal:
+            self._write(sys.stdout, diff)
+            return
+        in_header = False
+        for line in block(diff.decode(errors="backslashreplace")).split("\n")[:-1]:
+            in_header = line.startswith("diff --git") or (in_header and not line.startswith("@@"))
+            self.say(self.paint("bold" if in_header else _DIFF_COLOURS.get(line[:1], ""), line))
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if not self._shows_progress or time.monotonic() < self._next_progress:
+            return
+        self._next_progress = time.monotonic() + 0.1
+        line = inline(f"{stage} {done:,}/{total:,}" if total else f"{stage} ...")
+        with suppress(OSError):
+            width = os.get_terminal_size(2).columns or 80
+            os.write(2, f"\r\x1b[K{line[: width - 1]}".encode(errors="backslashreplace"))
+            self._progress_shown = True
+
+    def _write(self, stream: TextIO | None, data: bytes) -> None:
+        # A closed pipe must not turn a change that was kept into a failure.
+        with suppress(OSError):
+            if self._progress_shown:
+                self._progress_shown = False
+                os.write(2, b"\r\x1b[K")
+            if stream is not None:
+                stream.buffer.write(data)
+                if stream is sys.stderr or self._is_terminal:
+                    stream.buffer.flush()

@@ -1,0 +1,101 @@
+"""Runs one shell command in a process group of its own, with bounded time and output."""
+
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from surefoot.core.limits import OUTPUT_BYTES
+
+_HEAD_BYTES = OUTPUT_BYTES // 4  # test runners put their verdict at the end
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 1.0
+# Leads the group, and ends it if Surefoot dies: only then does its input close.
+_WATCHDOG = "trap '' TERM HUP INT; read line; kill -KILL -$$"
+
+
+class Output:
+    """The start and the end of what a command printed."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        if (excess := len(self._kept) - OUTPUT_BYTES) > 0:
+            del self._kept[_HEAD_BYTES : _HEAD_BYTES + excess]
+            self._dropped += excess
+
+    def text(self) -> str:
+        gap = b"\n[... %d bytes left out ...]\n" % self._dropped if self._dropped else b""
+        return (self._kept[:_HEAD_BYTES] + gap + self._kept[_HEAD_BYTES:]).decode(errors="replace")
+
+
+def run(
+    command: str,
+    folder: str,
+    environment: Mapping[str, str],
+    timeout: float,
+    output: Output,
+    tick: Callable[[], None],
+) -> int | None:
+    """The exit code, or None at the time-out. If `tick` raises, the group is ended too."""
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        _WATCHDOG, shell=True, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
+    ) as watchdog:
+        try:
+            with subprocess.Popen(
+                command,
+                shell=True,
+                cwd=folder,
+                env=environment,
+                stdin=quiet,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=watchdog.pid,
+            ) as process:
+                code = None
+                try:
+                    code = _follow(process, time.monotonic() + timeout, output, tick)
+                finally:
+                    if code is None:
+                        _end_group(watchdog.pid, process, output)
+                return code
+        finally:
+            watchdog.kill()
+
+
+def _follow(
+    process: subprocess.Popen[bytes], deadline: float, output: Output, tick: Callable[[], None]
+) -> int | None:
+    """Ends with the process, not with its pipe, which something it started may keep open."""
+    assert process.stdout is not None
+    pipe, poller, is_open = process.stdout.fileno(), select.poll(), True
+    poller.register(pipe, select.POLLIN)
+    while (left := deadline - time.monotonic()) > 0:
+        tick()
+        code, pause = process.poll(), min(left, _POLL_SECONDS)
+        if is_open and poller.poll(0 if code is not None else pause * 1000):
+            chunk = os.read(pipe, 1 << 20)
+            output.add(chunk)
+            is_open = bool(chunk)
+        elif code is None and not is_open:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(pause)
+        if code is not None:
+            return code if code >= 0 else 128 - code
+    return None
+
+
+def _end_group(group: int, process: subprocess.Popen[bytes], output: Output) -> None:
+    try:
+        os.killpg(group, signal.SIGTERM)
+        _follow(process, time.monotonic() + _GRACE_SECONDS, output, lambda: None)
+    finally:
+        os.killpg(group, signal.SIGKILL)
+        process.kill()  # it may have left the group

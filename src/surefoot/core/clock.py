@@ -1,0 +1,18 @@
+"""Recorded times as text."""
+
+import time
+from functools import lru_cache
+
+
+@lru_cache(maxsize=4)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+def iso(at_ns: int) -> str:
+    seconds, microseconds = divmod(at_ns // 1000, 1_000_000)
+    return f"{_second(seconds)}.{microseconds:06d}Z"
+
+
+def day(at_ns: int) -> str:
+    return _second(at_ns // 10**9)[:10]

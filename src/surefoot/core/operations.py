@@ -1,0 +1,57 @@
+"""What the life cycle passes between the journal and each kind of operation."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from surefoot.core.events import Body, Event
+from surefoot.core.resolver import State, resolve
+
+
+class Operation(NamedTuple):
+    """One row of the operations view: a function of the operation's events and nothing else."""
+
+    seq: int  # of its first event
+    id: str
+    kind: str
+    name: str  # apply, undo, ...
+    owner: str
+    intent: str | None  # operations with one intent take turns
+    subject: str | None  # the operation that this one undoes or resolves
+    state: State
+    open: bool
+    result: str | None
+    last_seq: int
+    last_at: int
+
+    @property
+    def needs_person(self) -> bool:
+        return self.open and self.state in ("parked", "corrupt")
+
+
+def summarise(events: Sequence[Event]) -> Operation:
+    first, last, resolution = events[0], events[-1], resolve(events)
+    call = first.body if first.type == "called" else {}
+    return Operation(
+        first.seq,
+        first.operation,
+        first.kind,
+        call.get("name", "unknown"),
+        call.get("owner", ""),
+        call.get("intent"),
+        next((event.body.get("subject") for event in events if event.type == "prepared"), None),
+        resolution.state,
+        resolution.open,
+        resolution.result,
+        last.seq,
+        last.at,
+    )
+
+
+class Settlement(NamedTuple):
+    """All that T2 commits."""
+
+    decision: Literal["completed", "not-dispatched", "parked"]
+    receipt: Body  # the fields that the kind of operation knows; the journal chains it
+    observation: Body | None = None
+    result: str | None = None
+    releases: tuple[str, str] | None = None  # a parked operation, and its result by this one

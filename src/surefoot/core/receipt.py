@@ -1,0 +1,106 @@
+"""A receipt as callers see it."""
+
+import json
+from typing import Any, Literal, TypedDict
+
+Standing = Literal["alive", "refused", "compensated", "build_broken", "compensation_failed"]
+
+_SUMMARIES = {
+    "alive": "ALIVE",
+    "refused": "BLOCKED",
+    "compensated": "PARTIAL_ALIVE",
+    "build_broken": "BUILD_BROKEN",
+    "compensation_failed": "PARTIAL_ALIVE",
+}
+
+
+class CommandRecord(TypedDict):
+    """One run of a `before`, `after`, `build` or `check` command."""
+
+    kind: Literal["sh_before", "sh_after", "build", "check"]
+    cmd: str
+    template_path: str | None
+    target: str | None
+    exit_code: int | None
+    output: str
+    duration_ms: int
+    status: Literal["ok", "failed", "timeout"]
+
+
+class Receipt:
+    """How one attempt ended. `to_dict` has every field of the stored line."""
+
+    __slots__ = ("_line", "_parsed", "replayed")
+
+    def __init__(self, line: bytes, *, replayed: bool = False) -> None:
+        self._line = line
+        self._parsed: dict[str, Any] | None = None
+        self.replayed = replayed
+        """True if this call did nothing, and returned the first result of its key."""
+
+    def to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = json.loads(self._line)
+        return fields
+
+    def _field(self, name: str) -> Any:
+        if self._parsed is None:
+            self._parsed = self.to_dict()
+        return self._parsed[name]
+
+    @property
+    def id(self) -> str:
+        return str(self._field("id"))
+
+    @property
+    def operation(self) -> str:
+        return str(self._field("operation"))
+
+    @property
+    def standing(self) -> Standing | None:
+        standing: Standing | None = self._field("standing")
+        return standing
+
+    @property
+    def summary(self) -> str:
+        return _SUMMARIES.get(self.standing or "", "UNKNOWN")
+
+    @property
+    def reason(self) -> str:
+        return str(self._field("reason"))
+
+    @property
+    def files(self) -> list[str]:
+        return list(self._field("files"))
+
+    @property
+    def commands(self) -> list[CommandRecord]:
+        return list(self._field("commands"))
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(self._field("metadata"))
+
+    @property
+    def pre_run_hash(self) -> str | None:
+        return self._field("pre_run_hash") or None
+
+    @property
+    def post_run_hash(self) -> str | None:
+        return self._field("post_run_hash") or None
+
+    @property
+    def receipt_hash(self) -> str:
+        return str(self._field("receipt_hash"))
+
+    @property
+    def finished_at(self) -> str:
+        return str(self._field("finished_at"))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Receipt) and self._line == other._line
+
+    def __hash__(self) -> int:
+        return hash(self._line)
+
+    def __repr__(self) -> str:
+        return f"<Receipt {self.id} {self.operation} {self.standing}: {self.reason}>"

@@ -1,0 +1,86 @@
+"""The one mapping from an operation's events to its state.
+
+The writer, the rebuild of views and recovery all ask `resolve`. The rules:
+
+1. An operation's events follow `_NEXT`, in rising sequence, under one identity.
+2. A dispatch cites its preparation, and a completed decision its outcome.
+3. Observation, outcome, decision and receipt commit together, so no history ends between them.
+4. The first breach decides. Nothing later clears it.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from surefoot.core.events import Event
+
+State = Literal["completed", "not-dispatched", "indeterminate", "parked", "corrupt"]
+
+_NEXT = {
+    ("start", "called"): "called",
+    ("called", "noted"): "called",
+    ("called", "prepared"): "prepared",
+    ("called", "decided not-dispatched"): "refusing",
+    ("prepared", "dispatched"): "dispatched",
+    ("prepared", "decided not-dispatched"): "refusing",
+    ("refusing", "receipt"): "refused",
+    ("dispatched", "noted"): "dispatched",
+    ("dispatched", "observed"): "observed",
+    ("observed", "outcome"): "concluded",
+    ("observed", "decided parked"): "parking",
+    ("concluded", "decided completed"): "completing",
+    ("completing", "receipt"): "completed",
+    ("parking", "receipt"): "parked",
+    # A resolution is an operation too, and the receipt is its own.
+    ("parked", "observed"): "reobserved",
+    ("reobserved", "outcome"): "reconcluded",
+    ("reconcluded", "decided completed"): "completed",
+}
+_CITES = {"dispatched": "preparation", "decided completed": "outcome"}
+# Where a history may end, and whether the operation then still needs something.
+_ENDS: dict[str, tuple[State, bool]] = {
+    "called": ("not-dispatched", True),
+    "prepared": ("not-dispatched", True),
+    "refused": ("not-dispatched", False),
+    "dispatched": ("indeterminate", True),
+    "parked": ("parked", True),
+    "completed": ("completed", False),
+}
+
+
+class Resolution(NamedTuple):
+    state: State
+    open: bool  # it waits for its owner, for recovery or for a person
+    result: str | None = None  # of a completed operation
+    fault: str | None = None  # of a corrupt one
+
+
+def resolve(events: Sequence[Event]) -> Resolution:
+    phase, previous, result = "start", None, None
+    for event in events:
+        step = event.type
+        if step == "decided":
+            step = f"decided {event.body.get('decision')}"
+        elif step == "outcome":
+            result = event.body.get("result")
+        following = _NEXT.get((phase, step))
+        if following is None:
+            place = f"after {previous.type}" if previous else "with no call before it"
+            fault = "fails its checksum" if step == "damaged" else f"is {step}, {place}"
+            return _corrupt(events, f"event {event.seq} {fault}")
+        if previous is not None:
+            if event.seq <= previous.seq:
+                return _corrupt(events, f"event {event.seq} is out of order")
+            if event.operation != previous.operation or event.kind != previous.kind:
+                return _corrupt(events, f"event {event.seq} belongs to another operation")
+            if step in _CITES and event.body.get(_CITES[step]) != previous.seq:
+                return _corrupt(events, f"event {event.seq} does not cite its {_CITES[step]}")
+        phase, previous = following, event
+    if phase not in _ENDS:
+        return _corrupt(events, "its events stop part way through one commit")
+    return Resolution(*_ENDS[phase], result)
+
+
+def _corrupt(events: Sequence[Event], fault: str) -> Resolution:
+    # A person can release what a corrupt operation blocks. It stays corrupt.
+    released = bool(events) and events[-1].type == "decided" and "by" in events[-1].body
+    return Resolution("corrupt", not released, fault=fault)

@@ -1,0 +1,56 @@
+"""Takes what an `--after` command made of the targets as the change's after state."""
+
+import os
+from contextlib import closing
+
+from surefoot.core.errors import Refused
+from surefoot.files.evidence import Entry, leaf
+from surefoot.files.flushing import BULK_FILES, Flusher
+from surefoot.files.loading import Loader
+from surefoot.files.looking import READ_FLAGS
+from surefoot.files.preparing import save_images
+from surefoot.files.store import Store
+from surefoot.files.tree import parent_of
+from surefoot.files.versions import Version, same
+from surefoot.journal.attempt import Attempt
+
+
+def amend(store: Store, attempt: Attempt, entries: list[Entry]) -> None:
+    """Saves, flushes and records it, and only then updates `entries`."""
+    store.close()
+    amended: dict[int, Entry] = {}
+    flusher = Flusher(store.tree, len(entries) > BULK_FILES)
+    with closing(store.new_images()) as images, closing(flusher):
+        loader = Loader(store.tree, images)
+        for index, entry in enumerate(entries):
+            if entry.after is not leaf(entry.after) or entry.is_folder:
+                continue
+            try:
+                now = loader.load(entry.path, entry.shown)
+                _flush(store, entry.path, now, flusher)
+            except (Refused, NotADirectoryError):
+                continue  # it cannot be saved, so it is left alone as somebody else's
+            if now is leaf(now) and not same(now, entry.after):
+                amended[index] = entry._replace(after=now)
+        bundle = save_images(store, images, list(amended.values()), flusher)
+        flusher.finish()
+    if amended:
+        attempt.note("amended", {"after": [(i, entry.after) for i, entry in amended.items()]})
+        attempt.commit(bundle)
+        for index, entry in amended.items():
+            entries[index] = entry
+
+
+def _flush(store: Store, path: str, now: Version | None, flusher: Flusher) -> None:
+    """Also if the content is the same: a formatter may have written it again, unflushed."""
+    try:
+        folder, name = store.tree.parent(path)
+    except FileNotFoundError:
+        return
+    flusher.folder(parent_of(path))
+    if now is not None and now.kind == "file":
+        fd = os.open(name, READ_FLAGS, dir_fd=folder)
+        try:
+            flusher.file(fd)
+        finally:
+            os.close(fd)

@@ -1,0 +1,68 @@
+"""Decides whether two operations need the same path. T1 claims its paths until T2."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from surefoot.core.operations import Operation
+from surefoot.files.evidence import KIND, read_evidence
+from surefoot.files.tree import parent_of
+from surefoot.journal.lifecycle import Blocked
+from surefoot.journal.reading import Reader
+
+_REMEMBERED = 256
+
+
+def _folders_of(paths: Iterable[str]) -> Iterator[str]:
+    for folder in {parent_of(path) for path in paths}:
+        while folder:
+            yield folder
+            folder = parent_of(folder)
+
+
+class Claim:
+    """Files only: two operations may both make a folder, but a file excludes all beneath it."""
+
+    __slots__ = ("_files", "_folders")
+
+    def __init__(self, files: Collection[str]) -> None:
+        self._files = frozenset(files)
+        self._folders = frozenset(_folders_of(files))
+
+    def shared_with(self, other: "Claim") -> str | None:
+        if self._files.isdisjoint(other._files):
+            shared = (self._files & other._folders) or (self._folders & other._files)
+        else:
+            shared = self._files & other._files
+        return min(shared) if shared else None
+
+
+class Claims:
+    """The claims of a workspace's operations. Those never change, so they are read once."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Claim] = {}
+
+    def remember(self, id_: str, claim: Claim) -> None:
+        if len(self._known) >= _REMEMBERED:
+            self._known = dict(list(self._known.items())[_REMEMBERED // 2 :])
+        self._known[id_] = claim
+
+    def check(
+        self, reader: Reader, others: Iterable[Operation], claim: Claim, intent: str | None
+    ) -> None:
+        """Raises Blocked for the first of `others` that has, or has had, a part of the claim."""
+        for other in others:
+            if other.kind != KIND or not (dispatched := self._of(reader, other)):
+                continue
+            if intent is not None and other.intent == intent:
+                raise Blocked(other, "The key")
+            if path := claim.shared_with(dispatched):
+                raise Blocked(other, path)
+
+    def _of(self, reader: Reader, operation: Operation) -> Claim | None:
+        claim = self._known.get(operation.id)
+        if claim is None and (evidence := read_evidence(reader.events(operation.id))):
+            claim = Claim([entry.path for entry in evidence["entries"] if not entry.is_folder])
+            self.remember(operation.id, claim)
+        elif claim is None and operation.state == "corrupt":
+            raise Blocked(operation, "Possibly any file")
+        return claim

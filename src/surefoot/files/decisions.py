@@ -1,0 +1,66 @@
+"""What a transaction does next, from its evidence and from what is on disk. No I/O.
+
+direction   target is after   target is before   anything else
+forward     finish            redo               park, and touch no file
+backward    restore           finish             park, and restore the other files
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from surefoot.files.evidence import Entry, leaf
+from surefoot.files.versions import Version, same
+
+Direction = Literal["forward", "backward"]
+
+
+class Unreachable(NamedTuple):
+    """A path that could not be looked at."""
+
+    cause: str
+
+
+Seen = Version | Unreachable | None
+
+
+class Course(NamedTuple):
+    swaps: list[int]
+    foreign: dict[int, str]  # the cause for each
+
+
+def direction(checked: bool, aborted: bool) -> Direction:
+    """Passing its checks is recorded only by T2, so an unsettled checked change has not."""
+    return "backward" if checked or aborted else "forward"
+
+
+def holds(entry: Entry, version: Version | None, seen: Seen) -> bool:
+    """Whether the target is at `version`, as far as files go. Folders follow their files."""
+    if isinstance(seen, Unreachable):
+        return False
+    if seen is not None and seen.kind == "folder" and entry.involves_folder:
+        seen = None
+    return same(seen, leaf(version))
+
+
+def course(entries: Sequence[Entry], seen: Mapping[int, Seen], way: Direction) -> Course:
+    swaps, foreign = [], {}
+    for index, found in seen.items():
+        entry = entries[index] if way == "forward" else entries[index].reversed()
+        if not entry.changes or holds(entry, entry.after, found):
+            continue
+        if holds(entry, entry.before, found):
+            swaps.append(index)
+        else:
+            foreign[index] = describe(entry, found)
+    return Course([] if foreign and way == "forward" else swaps, foreign)
+
+
+def describe(entry: Entry, seen: Seen) -> str:
+    """Completes "<path> ..." for a target that is neither before nor after."""
+    if isinstance(seen, Unreachable):
+        return seen.cause
+    if seen is None:
+        return "was removed by another process"
+    if all(version is None or version.kind != seen.kind for version in (entry.before, entry.after)):
+        return f"has become a {seen.kind}"
+    return "was changed by another process"

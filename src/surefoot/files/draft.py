@@ -1,0 +1,205 @@
+"""The workspace as it would be after the changes so far. Reads the disk and changes none of it."""
+
+import os
+from collections.abc import Iterable
+
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+from surefoot.files.evidence import Entry, leaf
+from surefoot.files.images import NewImages
+from surefoot.files.loading import Loader
+from surefoot.files.locating import Locator
+from surefoot.files.looking import LINK_MODE
+from surefoot.files.site import Site
+from surefoot.files.tree import Tree, parent_of
+from surefoot.files.versions import Version, same
+from surefoot.journal import cancellation
+
+_NEW_FOLDER = Version("folder", "", 0, 0o777, masked=True)
+_NEW_FILE = Version("file", "", 0, 0o666, masked=True)
+
+
+def _with_executable(version: Version, executable: bool | None) -> Version:
+    if executable is None or version.kind != "file" or executable == bool(version.mode & 0o100):
+        return version
+    mode = version.mode
+    return version._replace(mode=mode | (mode & 0o444) >> 2 if executable else mode & ~0o111)
+
+
+class Draft:
+    def __init__(self, site: Site, tree: Tree, images: NewImages, start: str) -> None:
+        self._site = site
+        self._tree = tree
+        self._images = images
+        self._loader = Loader(tree, images)
+        self._locator = Locator(site, start, self._link_text)
+        self._spellings: dict[str, str] = {}
+        self._planned: dict[str, Version | None] = {}
+        self._names: dict[str, set[str]] = {}  # planned in each folder; complete once listed
+        self._listed: set[str] = set()
+        self._found: dict[str, Version | None] = {}  # everything read from the disk
+        self.overrides_read_only = False
+
+    def locate(self, path: str, *, follow: bool = True, from_root: bool = False) -> str:
+        target = self._locator.locate(path, follow, from_root)
+        self._spellings.setdefault(target, path)
+        return target
+
+    def locate_folder_or_file(self, path: str) -> str:
+        """For a path that selects targets. The root is the empty string."""
+        return self._locator.locate_any(path)
+
+    def version(self, target: str) -> Version | None:
+        if target in self._planned:
+            return self._planned[target]
+        if target not in self._found:
+            cancellation.check()
+            try:
+                self._found[target] = self._loader.load(target, self._shown(target))
+            except OSError as error:
+                shown = self._shown(target)
+                message = f"{shown} cannot be read and saved: {error.strerror}."
+                raise Refused("io-error", message, shown) from error
+        return self._found[target]
+
+    def read(self, version: Version, path: str) -> bytes:
+        if version.size > limits.EDIT_BYTES:
+            limit = limits.size_text(limits.EDIT_BYTES)
+            message = f"{path} is larger than {limit}, the limit for an edit. Replace it whole."
+            raise Refused("too-large", message, path)
+        return b"".join(self._images.chunks(version, path))
+
+    def write(
+        self,
+        target: str,
+        content: bytes,
+        *,
+        like: Version | None = None,
+        mode: int | None = None,
+        executable: bool | None = None,
+        link: bool = False,
+    ) -> None:
+        digest, size = self._images.add(content), len(content)
+        if link:
+            if not content or b"\0" in content:
+                shown = self._shown(target)
+                raise Refused("bad-input", f"The link {shown} has no usable text.", shown)
+            self.place(target, Version("link", digest, size, LINK_MODE))
+            return
+        like = like or self.version(target)
+        if like is None or like.kind != "file":
+            like = _NEW_FILE
+        if mode is None:
+            version = Version("file", digest, size, like.mode, like.metadata, like.masked)
+        else:
+            version = Version("file", digest, size, mode, like.metadata)
+        self.place(target, version, executable=executable)
+
+    def bring(self, target: str, version: Version, content: Iterable[bytes]) -> None:
+        """Plan a version whose content comes from another operation's images."""
+        self._images.add_stream(content, version.size)
+        self.place(target, version)
+
+    def place(self, target: str, version: Version, *, executable: bool | None = None) -> None:
+        present = self.version(target)
+        if present is None:
+            self._make_parents(target)
+        elif present.kind == "folder":
+            shown = self._shown(target)
+            raise Refused("is-folder", f"{shown} is a folder. Name a file.", shown)
+        self._plan(target, present, _with_executable(version, executable))
+
+    def remove(self, target: str, *, prune: bool = False) -> None:
+        self._plan(target, self.version(target), None)
+        while prune and (target := parent_of(target)) and self.remove_folder(target):
+            pass
+
+    def remove_folder(self, target: str) -> bool:
+        """Plan to remove a folder if it would be empty."""
+        present = self.version(target)
+        if present is None or present.kind != "folder" or self._names_in(target):
+            return False
+        if self._site.is_anchored(target, self._tree):
+            return False
+        self._plan(target, present, None)
+        return True
+
+    def keep(self, target: str) -> None:
+        """Make `target` part of the change as it is."""
+        self._planned[target] = self.version(target)
+
+    def files_read(self) -> list[str]:
+        """Every path that the draft depends on, short of the folders on the way to one."""
+        folders = {parent_of(path) for path in self._found}
+        return [
+            path
+            for path, found in self._found.items()
+            if leaf(found) or leaf(self._planned.get(path)) or not (found or path in folders)
+        ]
+
+    def entries(self) -> list[Entry]:
+        """Every target in path order, once it is certain that each may be changed."""
+        if len(self._planned) > limits.FILES_PER_CHANGE:
+            message = f"The change has more than {limits.FILES_PER_CHANGE:,} files. Split it."
+            raise Refused("too-large", message)
+        entries = []
+        for target in sorted(self._planned):
+            before, after = self._found[target], self._planned[target]
+            if before and before.kind == "folder":
+                if after and after.kind == "folder":
+                    continue
+                before = self._loader.load_folder(target)
+            elif before and after and after.masked and after.kind == before.kind:
+                # Deleted and created again is a replacement, so metadata carries over.
+                like = before._replace(sha256=after.sha256, size=after.size)
+                after = _with_executable(like, bool(after.mode & 0o100))
+            if target in self._loader.objections and not same(before, after):
+                self._object(target)
+            spelling = self._shown(target)
+            entries.append(Entry(target, before, after, None if spelling == target else spelling))
+        return entries
+
+    def _shown(self, target: str) -> str:
+        return self._spellings.get(target, target)
+
+    def _link_text(self, target: str) -> str | None:
+        version = self.version(target)
+        if version is None or version.kind != "link":
+            return None
+        return os.fsdecode(self.read(version, target))
+
+    def _plan(self, target: str, present: Version | None, version: Version | None) -> None:
+        self._planned[target] = version
+        if (present and present.kind == "link") or (version and version.kind == "link"):
+            self._locator.forget()
+        if present is None or version is None:
+            above, _, name = target.rpartition("/")
+            names = self._names.setdefault(above, set())
+            (names.add if version else names.discard)(name)
+
+    def _make_parents(self, target: str) -> None:
+        above = parent_of(target)
+        if not above:
+            return
+        present = self.version(above)
+        if present is None:
+            self.place(above, _NEW_FOLDER)
+        elif present.kind != "folder":
+            shown = self._shown(target)
+            message = f"{shown} cannot be made, because {above} is not a folder."
+            raise Refused("not-a-folder", message, shown)
+
+    def _names_in(self, folder: str) -> set[str]:
+        names = self._names.setdefault(folder, set())
+        found = self._found[folder]
+        if folder not in self._listed and found and found.kind == "folder":
+            self._listed.add(folder)
+            on_disk = os.listdir(self._tree.only(folder))
+            names.update(name for name in on_disk if self._planned.get(f"{folder}/{name}", True))
+        return names
+
+    def _object(self, target: str) -> None:
+        code, cause = self._loader.objections[target]
+        if not (code == "read-only" and self.overrides_read_only):
+            shown = self._shown(target)
+            raise Refused(code, f"{shown} {cause}.", shown)

@@ -1,0 +1,95 @@
+"""A past file operation, read back from the journal and checked by the resolver."""
+
+from collections.abc import Callable, Iterable
+
+from surefoot.core import limits
+from surefoot.core.errors import CorruptState, Refused
+from surefoot.core.events import facts
+from surefoot.core.operations import summarise
+from surefoot.core.receipt import Receipt
+from surefoot.core.resolver import resolve
+from surefoot.files.diffing import render
+from surefoot.files.evidence import Entry, leaf, read_evidence
+from surefoot.files.locating import fault_in
+from surefoot.files.site import Site
+from surefoot.files.store import Store
+from surefoot.files.versions import Version
+
+Content = Callable[[Version, str], Iterable[bytes]]
+
+
+def combined_diff(entries: Iterable[Entry], content: Content) -> bytes:
+    def load(version: Version | None, path: str) -> bytes | None:
+        if version is None or version.size > limits.EDIT_BYTES:
+            return None
+        return b"".join(content(version, path))
+
+    parts = []
+    for entry in entries:
+        path, before, after = entry.path, leaf(entry.before), leaf(entry.after)
+        if entry.changes and not entry.is_folder:
+            parts.append(render(path, before, after, load(before, path), load(after, path)))
+    return b"".join(parts)
+
+
+class Past:
+    def __init__(self, site: Site, id_: str) -> None:
+        self._site = site
+        self.id = id_
+        self.events = site.journal.reader.events(id_)
+        if not self.events:
+            message = f"The journal has lost the events of {id_}. Run `surefoot doctor`."
+            raise CorruptState("damaged-journal", message)
+        self.operation = summarise(self.events)
+        self.store = Store(site, self.operation.owner, id_)
+
+    def require_intact(self) -> None:
+        if self.operation.state == "corrupt":
+            message = f"{self.id} is corrupt: {resolve(self.events).fault}. Run `surefoot doctor`."
+            raise CorruptState("corrupt-operation", message)
+
+    def receipt(self) -> Receipt | None:
+        return next((Receipt(body["line"]) for body in facts(self.events, "receipt")), None)
+
+    def entries(self) -> list[Entry]:
+        evidence = read_evidence(self.events)
+        return evidence["entries"] if evidence else []
+
+    def trusted_entries(self) -> list[Entry]:
+        """For a caller that will touch the disk by them."""
+        self.require_intact()
+        entries, state = self.entries(), self._site.state_inside
+        for entry in entries:
+            if fault := fault_in(entry.path, state) or (
+                entry.beside and fault_in(entry.beside, state)
+            ):
+                raise Refused("off-limits", f"{self.id} names {entry.path}, which {fault}.")
+        return entries
+
+    def content(self, version: Version, path: str) -> Iterable[bytes]:
+        try:
+            yield from self.store.content(version, path)
+        except Refused:
+            if not self.operation.open and self.operation.last_at < self._collected_before():
+                message = f"`surefoot gc` has removed the saved images of {self.id}."
+                raise Refused("collected", message, path) from None
+            raise
+
+    def strays(self) -> list[dict[str, str]]:
+        """Displaced files, hashed again, that turn out to hold what somebody else wrote."""
+        return [
+            {"path": entry.path, "file": file}
+            for index, entry in enumerate(self.trusted_entries())
+            if not entry.is_folder
+            for file in self.store.strays(index, entry)
+        ]
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _collected_before(self) -> int:
+        reader = self._site.journal.reader
+        collections = reader.operations_with_intent("gc")
+        return max(
+            (reader.events(each.id)[0].body.get("before", 0) for each in collections), default=0
+        )

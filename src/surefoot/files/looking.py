@@ -1,0 +1,56 @@
+"""Reads what is at a name now: no link is followed and every read is bounded."""
+
+import os
+import stat
+from collections.abc import Iterator
+from hashlib import sha256
+
+from surefoot.core.limits import MIB
+from surefoot.files.versions import Version
+
+# O_NONBLOCK: neither a pipe nor somebody's write lease may stall the open.
+READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+LINK_MODE = 0o777
+
+
+def chunks(fd: int, size: int, offset: int = 0) -> Iterator[bytes]:
+    """At most `size` bytes."""
+    end = offset + size
+    while offset < end and (chunk := os.pread(fd, min(MIB, end - offset), offset)):
+        offset += len(chunk)
+        yield chunk
+
+
+def digest(fd: int, size: int) -> str:
+    """The hash of a file believed to have `size` bytes. One more is read, so growth shows."""
+    if size < MIB and len(content := os.pread(fd, size + 1, 0)) == size:
+        return sha256(content).hexdigest()
+    running = sha256()
+    for chunk in chunks(fd, size + 1):
+        running.update(chunk)
+    return running.hexdigest()
+
+
+def link_version(text: bytes) -> Version:
+    return Version("link", sha256(text).hexdigest(), len(text), LINK_MODE)
+
+
+def look(folder: int, name: str, *known: Version | None) -> Version | None:
+    """What `name` holds. A file is read only if one of the `known` versions has its size."""
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        return None
+    mode = stat.S_IMODE(status.st_mode)
+    if stat.S_ISLNK(status.st_mode):
+        return link_version(os.readlink(os.fsencode(name), dir_fd=folder))
+    if stat.S_ISDIR(status.st_mode):
+        return Version("folder", "", 0, mode)
+    size = status.st_size
+    if not stat.S_ISREG(status.st_mode) or not any(v and v.size == size for v in known):
+        return Version("file", "unread", size, mode)
+    fd = os.open(name, READ_FLAGS, dir_fd=folder)
+    try:
+        return Version("file", digest(fd, size), size, mode)
+    finally:
+        os.close(fd)

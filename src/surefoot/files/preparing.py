@@ -1,0 +1,124 @@
+"""From a request to T1: draft the change, take a turn, save the images, stage, dispatch."""
+
+from contextlib import closing, suppress
+
+from surefoot.core.errors import Refused
+from surefoot.core.events import Body
+from surefoot.core.limits import OUTPUT_BYTES
+from surefoot.core.operations import Operation
+from surefoot.files.claims import Claim, Claims
+from surefoot.files.draft import Draft
+from surefoot.files.evidence import PROTOCOL, Entry, Evidence, leaf
+from surefoot.files.flushing import BULK_FILES, Flusher
+from surefoot.files.images import NewImages
+from surefoot.files.requests import Request
+from surefoot.files.staging import Stager
+from surefoot.files.store import Store
+from surefoot.journal import cancellation
+from surefoot.journal.attempt import Attempt
+from surefoot.journal.reading import Reader, Snapshot
+
+
+def save_images(
+    store: Store, images: NewImages, entries: list[Entry], flusher: Flusher
+) -> bytes | None:
+    """Returns the bundle if it is to go with the next commit; else it is durable with `flusher`."""
+    bundle = images.seal(leaf(version) for entry in entries for version in entry[1:3])
+    if images.file is not None:
+        flusher.file(images.file)
+        flusher.file(store.site.journal.kept)
+    return bundle
+
+
+class Preparation:
+    """One try. It reads without a lock, and T1 checks that no other operation came between."""
+
+    def __init__(
+        self, store: Store, claims: Claims, attempt: Attempt, request: Request, snapshot: Snapshot
+    ) -> None:
+        self._store = store
+        self._claims = claims
+        self._attempt = attempt
+        self._request = request
+        self._snapshot = snapshot
+
+    def dispatch(self) -> Body:
+        """Returns the prepared fact. If this raises, nothing of the try is left."""
+        try:
+            with closing(self._store.new_images()) as images:
+                return self._stage_and_dispatch(*self._plan(images), images)
+        except BaseException:
+            if not self._attempt.dispatched:
+                with suppress(OSError):
+                    self._store.drop_bundles()
+            raise
+        finally:
+            self._store.close()
+
+    def _plan(self, images: NewImages) -> tuple[Body, list[Entry], Claim]:
+        site = self._store.site
+        draft = Draft(site, self._store.tree, images, site.start)
+        try:
+            return self._request.plan(draft), draft.entries(), Claim(draft.files_read())
+        except Refused:
+            # What was read may have been another operation's unsettled work.
+            self._check_turn(site.journal.reader, Claim(draft.files_read()))
+            raise
+
+    def _stage_and_dispatch(
+        self, prepared: Body, entries: list[Entry], read: Claim, images: NewImages
+    ) -> Body:
+        attempt, commands = self._attempt, self._request.commands
+        reader = self._store.site.journal.reader
+        self._claims.check(reader, self._rivals(self._snapshot.open), read, self._intent())
+        bulk = len(entries) > BULK_FILES
+        if bulk:
+            attempt.commit()  # so that a kill during the long part still leaves a receipt
+        flusher = Flusher(self._store.tree, bulk)
+        stager = Stager(self._store, flusher, self._announce)
+        try:
+            stager.stage(entries, images)
+            bundle = save_images(self._store, images, entries, flusher)
+            flusher.finish()
+            count = len(commands.after) + len(commands.build) + len(commands.checks)
+            prepared["evidence"] = Evidence(
+                protocol=PROTOCOL,
+                root=self._store.site.identity,
+                checked=count > 0,
+                entries=entries,
+            )
+            claim = Claim([entry.path for entry in entries if not entry.is_folder])
+
+            def guard(reader: Reader) -> None:
+                self._check_turn(reader, read)
+                self._claims.remember(attempt.id, claim)
+
+            cancellation.check()
+            attempt.dispatch(prepared, guard, bundle, self._room_to_settle(entries, count))
+        except BaseException:
+            flusher.close()
+            stager.withdraw()
+            raise
+        return prepared
+
+    def _announce(self, folders: list[str]) -> None:
+        self._attempt.note("staging", {"root": self._store.site.identity, "folders": folders})
+        self._attempt.commit()
+
+    def _check_turn(self, reader: Reader, claim: Claim) -> None:
+        others = self._snapshot.open + reader.operations_since(self._snapshot.head)
+        self._claims.check(reader, self._rivals(others), claim, self._intent())
+
+    def _rivals(self, others: list[Operation]) -> list[Operation]:
+        id_, overrides = self._attempt.id, self._request.overrides_parked
+        return [each for each in others if each.id != id_ and not (overrides and each.needs_person)]
+
+    def _intent(self) -> str | None:
+        return self._attempt.call.get("intent")
+
+    def _room_to_settle(self, entries: list[Entry], commands: int) -> int:
+        """A generous bound on what the journal will take for this and the other open operations."""
+        paths = sum(len(entry.path) + len(entry.shown) for entry in entries)
+        # Output is stored twice, and JSON can take six bytes for one.
+        own = 512 * len(entries) + 12 * paths + commands * 16 * OUTPUT_BYTES
+        return own + 256 * 1024 * (len(self._snapshot.open) + 2)

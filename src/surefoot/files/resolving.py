@@ -1,0 +1,55 @@
+"""The request to resolve a parked change: a transaction of its own, which releases the other."""
+
+import os
+import pwd
+from contextlib import closing
+from typing import Literal
+
+from surefoot.core.errors import Refused
+from surefoot.core.events import Body
+from surefoot.files.draft import Draft
+from surefoot.files.history import Past
+from surefoot.files.requests import Request
+from surefoot.files.site import Site
+from surefoot.files.undoing import restore
+
+Choice = Literal["keep", "restore", "finish"]
+RESULTS = {"keep": "accepted", "restore": "restored", "finish": "finished"}
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return f"uid {os.geteuid()}"
+
+
+class ResolveRequest(Request):
+    overrides_parked = True
+
+    def __init__(self, site: Site, id_: str, choice: Choice, why: str) -> None:
+        super().__init__(
+            {"name": "resolve", "details": {"choice": choice, "who": _user(), "why": why}}
+        )
+        self._site = site
+        self._choice = choice
+        try:
+            self._id = site.journal.reader.complete_id(id_)
+            self.call["intent"] = f"resolve {self._id}"
+            self.call["details"]["resolves"] = self._id
+        except Refused as refusal:
+            self.refusal = refusal
+
+    def plan(self, draft: Draft) -> Body:
+        with closing(Past(self._site, self._id)) as past:
+            if not past.operation.needs_person:
+                raise Refused("not-parked", f"{past.id} is not parked. See `surefoot status`.")
+            if self._choice != "keep":
+                forward = self._choice == "finish"
+                entries = [entry for entry in past.trusted_entries() if entry.changes]
+                restore(draft, past, [(e.path, e.after if forward else e.before) for e in entries])
+        return {
+            "subject": self._id,
+            "reason": f"Resolved {self._id}: {RESULTS[self._choice]}.",
+            "releases": (self._id, RESULTS[self._choice]),
+        }

@@ -1,0 +1,57 @@
+"""The workspace that the caller opened. Evidence is checked against this, never the reverse."""
+
+import os
+from collections.abc import Callable
+
+from surefoot.files import syscalls
+from surefoot.files.tree import FOLDER_FLAGS, Tree, parent_of
+from surefoot.journal.journal import Journal
+
+Progress = Callable[[str, int, int], None]
+
+
+def mount_of(fd: int) -> tuple[int, int]:
+    """Equal for two folders if a file can be renamed from one to the other. Never stored."""
+    return syscalls.extended(fd).mount, os.fstat(fd).st_dev
+
+
+class Site:
+    def __init__(self, root: str, start: str, journal: Journal, progress: Progress | None) -> None:
+        self.root = root
+        self.start = start  # relative to the root: where paths count from and commands run
+        self.journal = journal
+        self.progress: Progress = progress or (lambda stage, done, total: None)
+        inside = os.path.relpath(journal.folder, root)
+        self.state_inside = None if inside.partition("/")[0] == ".." else inside
+        self.root_fd = os.open(root, FOLDER_FLAGS)
+        self._status = os.fstat(self.root_fd)
+        self.identity = (self._status.st_ino, syscalls.extended(self.root_fd).born_ns)
+        self._kept_mount: tuple[int, int] | None = None
+
+    @property
+    def kept_mount(self) -> tuple[int, int]:
+        if self._kept_mount is None:
+            self._kept_mount = mount_of(self.journal.kept)
+        return self._kept_mount
+
+    def announce(self, stage: str) -> None:
+        """Progress that has no count."""
+        self.progress(stage, 0, 0)
+
+    def is_root(self, absolute: str) -> bool:
+        try:
+            return os.path.samestat(os.lstat(absolute), self._status)
+        except OSError:
+            return False
+
+    def is_anchored(self, folder: str, tree: Tree) -> bool:
+        """Whether a folder must stay even when empty: the caller is in it, or it is a mount."""
+        if f"{self.start}/".startswith(f"{folder}/"):
+            return True
+        try:
+            return mount_of(tree.only(folder)) != mount_of(tree.folder(parent_of(folder)))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def close(self) -> None:
+        os.close(self.root_fd)

@@ -1,0 +1,148 @@
+"""Where one operation's files are: its slots and its bundles of images.
+
+Each target has one slot. Before the swap it holds the staged file, and after it the displaced one.
+Names start with the owner and the operation, so that a sweep can tell whose they are.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+
+from surefoot.core.errors import Refused
+from surefoot.files.evidence import Entry, leaf
+from surefoot.files.holding import Conflict, Hold
+from surefoot.files.images import NewImages, SavedImages
+from surefoot.files.looking import READ_FLAGS, look
+from surefoot.files.renaming import ASIDE, Place
+from surefoot.files.site import Site
+from surefoot.files.tree import Tree
+from surefoot.files.versions import Version, same
+from surefoot.journal.reading import ID_PREFIX
+
+_BESIDE = ".sf-"
+
+
+def owner_and_id(name: str) -> tuple[str, str] | None:
+    """Whose a file in the kept folder is, if it is Surefoot's at all."""
+    parts = name.split("-")
+    if len(parts) != 3 or len(parts[0]) != 12 or len(parts[1]) != 16 or not name.isascii():
+        return None
+    return parts[0], ID_PREFIX + parts[1]
+
+
+class Store:
+    def __init__(self, site: Site, owner: str, id_: str) -> None:
+        self.site = site
+        self.tree = Tree(site.root_fd)
+        self._id = id_
+        # Evidence can come with a clone, so it is not trusted to spell a name.
+        self._prefix = f"{owner}-{id_.removeprefix(ID_PREFIX)}-".replace("/", "_")
+        self._saved: SavedImages | None = None
+        self._bundles = 0
+
+    def slot(self, index: int, entry: Entry) -> Place:
+        if entry.beside is None:
+            return Place(self.site.journal.kept, f"{self._prefix}{index:06d}")
+        return Place(self.tree.folder(entry.beside), f"{_BESIDE}{self._prefix}{index:06d}")
+
+    def new_images(self) -> NewImages:
+        return NewImages(self._create_bundle)
+
+    def drop_bundles(self) -> None:
+        """Remove the bundle files that this object made."""
+        while self._bundles:
+            self._bundles -= 1
+            Place(self.site.journal.kept, self._bundle_name(self._bundles)).unlink()
+
+    def content(self, version: Version, path: str) -> Iterator[bytes]:
+        """A saved image. Raises Refused at its end if it is missing or altered."""
+        if self._saved is None:
+            inline = self.site.journal.reader.bundles(self._id)
+            self._saved = SavedImages(inline, self._open_bundles())
+        return self._saved.chunks(version, path)
+
+    def is_saved(self, version: Version, path: str) -> bool:
+        try:
+            for _ in self.content(version, path):
+                pass
+        except Refused:
+            return False
+        return True
+
+    def strays(self, index: int, entry: Entry) -> list[str]:
+        """The full paths of displaced files that hold what somebody else wrote."""
+        try:
+            slot = self.slot(index, entry)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        known = (leaf(entry.before), leaf(entry.after))
+        return [
+            self.path_of(place, entry)
+            for place in (slot, slot.plus(ASIDE))
+            if (held := look(*place, *known)) and not any(same(held, one) for one in known)
+        ]
+
+    def path_of(self, slot: Place, entry: Entry) -> str:
+        if entry.beside is None:
+            return f"{self.site.journal.kept_folder}/{slot.name}"
+        return os.path.join(self.site.root, entry.beside, slot.name)
+
+    def discard(self, slot: Place, version: Version) -> bool:
+        """Remove a slot's file if it is `version` and nobody is writing to it."""
+        try:
+            hold = Hold(*slot, version)
+        except Conflict:
+            return False
+        try:
+            if hold.wanted_by_a_writer():
+                return False
+            slot.unlink()
+            return True
+        finally:
+            hold.release()
+
+    def drop_undispatched(self, beside: list[str]) -> None:
+        """Remove all that was staged, when it is not known how far staging got."""
+        self._drop_named(self.site.journal.kept, self._prefix)
+        for folder in beside:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                self._drop_named(self.tree.only(folder), _BESIDE + self._prefix)
+
+    def close(self) -> None:
+        """Forget what was opened. The next use sees the disk as it is by then."""
+        self.tree.close()
+        if self._saved is not None:
+            self._saved.close()
+            self._saved = None
+
+    def _bundle_name(self, number: int) -> str:
+        return f"{self._prefix}i{number:05d}"
+
+    def _create_bundle(self) -> int:
+        name, flags = self._bundle_name(self._bundles), os.O_RDWR | os.O_CREAT | os.O_EXCL
+        fd = os.open(name, flags, 0o600, dir_fd=self.site.journal.kept)
+        self._bundles += 1
+        return fd
+
+    def _open_bundles(self) -> Iterator[int]:
+        with suppress(FileNotFoundError):
+            for number in count():
+                path = f"{self.site.journal.kept_folder}/{self._bundle_name(number)}"
+                yield os.open(path, READ_FLAGS)
+
+    @staticmethod
+    def _drop_named(folder: int, prefix: str) -> None:
+        for name in list_folder(folder):
+            if name.startswith(prefix):
+                with suppress(FileNotFoundError):
+                    Place(folder, name).unlink()
+
+
+def list_folder(folder: int) -> list[str]:
+    """Through a descriptor of its own, since threads would share the position in `folder`."""
+    fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+    try:
+        return os.listdir(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,146 @@
+"""The system calls that `os` lacks. Everything that differs between platforms is here."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+import sys
+from typing import NamedTuple
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+# How a file system says that it does not have a feature at all.
+UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP})
+
+if sys.platform == "darwin":
+    from xattr import getxattr, listxattr, removexattr, setxattr
+
+    _rename = _libc.renameatx_np
+    _NO_REPLACE = 4
+else:
+    from os import getxattr, listxattr, removexattr, setxattr
+
+    _rename = getattr(_libc, "renameat2", None)
+    _NO_REPLACE = 1
+
+__all__ = ["getxattr", "listxattr", "removexattr", "setxattr"]
+
+_EXCHANGE = 2
+_statx = getattr(_libc, "statx", None)
+_Buffer = ctypes.c_char * 256
+_STATX_FIELDS = struct.Struct("=I4xQ64xqI52xQ")  # mask, attributes, birth time, mount id
+_STATX_BTIME, _STATX_MNT_ID, _AT_EMPTY_PATH = 0x800, 0x1000, 0x1000
+_IMMUTABLE_OR_APPEND_ONLY = 0x10 | 0x20
+_SIGURG = 23
+# ext4, XFS, Btrfs, F2FS, tmpfs. On FUSE and others, `syncfs` may return with nothing flushed.
+_SYNCFS_IS_DURABLE = frozenset({0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x01021994})
+# NFS and SMB answer EAGAIN to a lease whenever the server has delegated nothing, writer or not.
+_NETWORK = frozenset({0x6969, 0xFF534D42, 0xFE534D42})
+
+
+class Extended(NamedTuple):
+    mount: int  # 0 where the system does not say
+    born_ns: int  # likewise
+    protected: bool  # immutable or append-only
+
+
+def _last_error() -> OSError:
+    number = ctypes.get_errno()
+    return OSError(number, os.strerror(number))
+
+
+def _rename_with(flag: int, folder: int, name: str, other_folder: int, other_name: str) -> None:
+    if _rename is None:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    if _rename(folder, os.fsencode(name), other_folder, os.fsencode(other_name), flag):
+        raise _last_error()
+
+
+def exchange(folder: int, name: str, other_folder: int, other_name: str) -> None:
+    _rename_with(_EXCHANGE, folder, name, other_folder, other_name)
+
+
+def rename_new(folder: int, name: str, other_folder: int, other_name: str) -> None:
+    """Rename, failing with EEXIST rather than replacing."""
+    _rename_with(_NO_REPLACE, folder, name, other_folder, other_name)
+
+
+def extended(fd: int) -> Extended:
+    buffer = _Buffer()
+    if _statx is None or _statx(fd, b"", _AT_EMPTY_PATH, _STATX_BTIME | _STATX_MNT_ID, buffer):
+        return Extended(0, 0, False)
+    mask, attributes, seconds, nanoseconds, mount = _STATX_FIELDS.unpack_from(buffer)
+    return Extended(
+        mount if mask & _STATX_MNT_ID else 0,
+        seconds * 10**9 + nanoseconds if mask & _STATX_BTIME else 0,
+        bool(attributes & _IMMUTABLE_OR_APPEND_ONLY),
+    )
+
+
+def has_hidden_acl(fd: int) -> bool:
+    """Whether the file has an ACL that is no extended attribute, and so cannot be carried over."""
+    if sys.platform == "darwin":
+        _libc.acl_get_fd.restype = ctypes.c_void_p
+        if acl := _libc.acl_get_fd(fd):
+            _libc.acl_free(ctypes.c_void_p(acl))
+            return True
+    return False
+
+
+def open_unnamed(folder: int, mode: int) -> int | None:
+    """A file with no name that inherits from `folder`, or None where there is no such thing."""
+    if sys.platform == "linux":
+        try:
+            return os.open(".", os.O_TMPFILE | os.O_WRONLY, mode, dir_fd=folder)
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
+    return None
+
+
+def _file_system_type(fd: int) -> int:
+    buffer = _Buffer()
+    if sys.platform != "linux" or _libc.fstatfs(fd, buffer):
+        return 0
+    return ctypes.c_ulong.from_buffer(buffer).value
+
+
+def can_flush_whole(fd: int) -> bool:
+    return _file_system_type(fd) in _SYNCFS_IS_DURABLE
+
+
+def flush_whole(fd: int) -> None:
+    if _libc.syncfs(fd):
+        raise _last_error()
+
+
+def take_lease(fd: int) -> bool:
+    """Take a read lease. False if none is to be had; BlockingIOError if a writer has the file."""
+    if sys.platform != "linux":
+        return False
+    try:
+        # The default signal for a broken lease kills the process; SIGURG is ignored.
+        fcntl.fcntl(fd, fcntl.F_SETSIG, _SIGURG)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        if error.errno == errno.EACCES or error.errno in UNSUPPORTED:
+            return False
+        if error.errno == errno.EAGAIN and _file_system_type(fd) in _NETWORK:
+            return False
+        raise
+    fcntl.fcntl(fd, fcntl.F_SETOWN, 0)
+    return True
+
+
+def lease_holds(fd: int) -> bool:
+    return sys.platform == "linux" and fcntl.fcntl(fd, fcntl.F_GETLEASE) == fcntl.F_RDLCK
+
+
+def drop_lease(fd: int) -> None:
+    """Closing is not enough: a forked child shares the lease."""
+    if sys.platform == "linux":
+        try:
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except BlockingIOError:  # the kernel already took it back
+            return

@@ -1,0 +1,81 @@
+"""What `status`, `show` and a dry run report. None of them changes anything."""
+
+import os
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from surefoot.core.errors import Refused
+from surefoot.core.receipt import Receipt
+from surefoot.core.resolver import resolve
+from surefoot.files.draft import Draft
+from surefoot.files.evidence import KIND
+from surefoot.files.history import Past, combined_diff
+from surefoot.files.images import NewImages
+from surefoot.files.requests import Request
+from surefoot.files.site import Site
+from surefoot.files.tree import Tree
+
+Phase = Literal["running", "interrupted", "parked", "corrupt", "settled"]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One attempt, settled or not."""
+
+    id: str
+    name: str
+    """apply, undo, resolve or gc."""
+    phase: Phase
+    reason: str
+    files: list[str]
+    receipt: Receipt | None
+    """None while it is running or interrupted."""
+    diff: bytes | None = None
+    """From `show` only. None if the saved images are gone; `diff_missing` then says why."""
+    diff_missing: str | None = None
+
+
+def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
+    with closing(Past(site, id_)) as past:
+        row, receipt = past.operation, past.receipt()
+        phase: Phase
+        if row.state == "corrupt":
+            reason = f"Its record is corrupt: {resolve(past.events).fault}."
+            if row.open:
+                reason += f" Check its files, then run `surefoot resolve {id_} --keep --why TEXT`."
+            return Operation(id_, row.name, "corrupt", reason, [], None)
+        if receipt is not None:
+            phase, reason = "parked" if row.open else "settled", receipt.reason
+            if by := past.events[-1].body.get("by"):
+                reason = f"It was parked, and then {row.result} by {by}."
+        elif site.journal.is_running(row):
+            phase, reason = "running", "Its process is at work."
+        elif site.journal.reader.receipt_seq(id_):  # it ended just now
+            return describe(site, id_, with_diff=with_diff)
+        else:
+            phase, reason = "interrupted", "Its process died. Run `surefoot recover`."
+        entries, diff, missing = past.entries() if row.kind == KIND else [], None, None
+        if with_diff:
+            try:
+                diff = combined_diff(entries, past.content)
+            except Refused as refusal:
+                missing = refusal.message
+        files = [entry.path for entry in entries if not entry.is_folder]
+        return Operation(id_, row.name, phase, reason, files, receipt, diff, missing)
+
+
+def preview(site: Site, request: Request) -> bytes:
+    if request.refusal:
+        raise request.refusal
+    with closing(Tree(site.root_fd)) as tree, closing(NewImages(_scratch_file)) as images:
+        draft = Draft(site, tree, images, site.start)
+        request.plan(draft)
+        return combined_diff(draft.entries(), images.chunks)
+
+
+def _scratch_file() -> int:
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

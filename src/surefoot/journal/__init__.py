@@ -1,0 +1,1 @@
+"""The record: one journal, and the life cycle that every operation goes through."""

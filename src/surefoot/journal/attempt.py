@@ -1,0 +1,102 @@
+"""One operation's way through the journal."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from surefoot.core.errors import SurefootError, Unsettled
+from surefoot.core.events import Body, Event, Fact
+from surefoot.core.operations import Settlement
+from surefoot.core.receipt import Receipt
+from surefoot.journal import writing
+from surefoot.journal.database import JournalFailure
+from surefoot.journal.journal import Journal
+from surefoot.journal.reading import ID_PREFIX, Reader
+
+Guard = Callable[[Reader], None]
+
+
+class Attempt:
+    """Facts wait in memory for the next commit, so that a plain change needs only T1 and T2."""
+
+    def __init__(self, journal: Journal, history: writing.History, call: Body) -> None:
+        self.journal = journal
+        self.id = history.id
+        self.call = call
+        self.events = history.events
+        self._history = history
+        self._waiting: list[Fact] = [] if history.events else [("called", call)]
+        self.dispatched = any(event.type == "dispatched" for event in history.events)
+        self._dispatch_in_doubt = False
+
+    @classmethod
+    def start(cls, journal: Journal, kind: str, call: Body) -> "Attempt":
+        call = {**call, "owner": journal.writer.owner.id, "started": time.time_ns()}
+        return cls(journal, writing.History(ID_PREFIX + os.urandom(8).hex(), kind, []), call)
+
+    @classmethod
+    def resume(cls, journal: Journal, events: list[Event]) -> "Attempt":
+        first = events[0]
+        return cls(journal, writing.History(first.operation, first.kind, events), first.body)
+
+    def note(self, name: str, body: Body) -> None:
+        """Record something with the next commit."""
+        self._waiting.append(("noted", {"note": name, **body}))
+
+    def notes(self, name: str) -> list[Body]:
+        """Committed or not."""
+        known = [(event.type, event.body) for event in self.events] + self._waiting
+        return [body for type_, body in known if type_ == "noted" and body["note"] == name]
+
+    def commit(self, bundle: bytes | None = None) -> None:
+        facts, history = self._waiting, self._history
+        if facts:
+            self.events += self.journal.database.write(
+                lambda connection: writing.append(connection, history, facts, bundle),
+                may_use_reserve=self.dispatched,
+            )
+            self._waiting = []
+
+    def dispatch(self, preparation: Body, guard: Guard, bundle: bytes | None, reserve: int) -> None:
+        """T1. `guard` runs inside the commit, and raises to prevent it."""
+        executor = {"executor": "host", "user": os.geteuid()}
+        facts = [*self._waiting, ("prepared", preparation), ("dispatched", executor)]
+
+        def work(connection: sqlite3.Connection) -> list[Event]:
+            guard(Reader.within(connection))
+            return writing.append(connection, self._history, facts, bundle)
+
+        self.journal.database.reserve.ensure(reserve)
+        try:
+            self.events += self.journal.database.write(work, may_use_reserve=False)
+        except JournalFailure:
+            self._dispatch_in_doubt = True
+            raise
+        self._waiting, self.dispatched = [], True
+
+    def settle(self, settlement: Settlement) -> Receipt:
+        """T2. Its commit also overwrites whatever a failed T1 left in the write-ahead log."""
+        try:
+            settled = self.journal.database.write(
+                lambda connection: writing.settle(
+                    connection, self._history, self._waiting, settlement
+                ),
+                may_use_reserve=True,
+            )
+        except JournalFailure as failure:
+            if not (self.dispatched or self._dispatch_in_doubt):
+                raise
+            raise Unsettled(
+                "unsettled",
+                f"{failure} How {self.id} ended is not recorded, and its files may have changed. "
+                "Run `surefoot recover` once the cause is fixed.",
+            ) from failure
+        self.events += settled.events
+        self._waiting = []
+        receipt = settled.events[-1]
+        # The journal has the receipt. If its file cannot be written now, the next writer will.
+        with suppress(OSError, SurefootError):
+            self.journal.writer.publisher.publish(receipt, settled.previous_receipt)
+        return Receipt(receipt.body["line"])

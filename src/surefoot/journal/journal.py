@@ -1,0 +1,129 @@
+"""One process's hold on a state folder. Reading creates nothing; the first write sets it up."""
+
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from surefoot.core.errors import Refused
+from surefoot.core.operations import Operation
+from surefoot.journal import owners, schema
+from surefoot.journal.database import Database
+from surefoot.journal.disk import locked
+from surefoot.journal.publishing import Publisher
+from surefoot.journal.reading import Reader
+
+
+class Writer:
+    """What a process has open once it writes."""
+
+    def __init__(self, folder: str, reader: Reader) -> None:
+        self.kept = os.open(f"{folder}/{schema.KEPT}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        self.publisher = Publisher(f"{folder}/{schema.RECEIPTS}", reader)
+        self.owner = owners.Owner(f"{folder}/{schema.OWNERS}")
+        self.running: set[str] = set()
+        self.swept = False
+
+    def close(self) -> None:
+        self.owner.close()
+        self.publisher.close()
+        os.close(self.kept)
+
+
+class Journal:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.owners_folder = f"{folder}/{schema.OWNERS}"
+        self.receipts_folder = f"{folder}/{schema.RECEIPTS}"
+        self.kept_folder = f"{folder}/{schema.KEPT}"
+        self.database = Database(folder)
+        self.reader = Reader(self._rows)
+        self._exists = False
+        self._writer: Writer | None = None
+        self.locks = (threading.Lock(), *self.database.locks)
+        with _forking:
+            _journals.add(self)
+
+    def exists(self) -> bool:
+        self._exists = self._exists or schema.exists(self.folder)
+        return self._exists
+
+    @property
+    def writer(self) -> Writer:
+        if self._writer is None:
+            with self.locks[0]:
+                self._writer = self._writer or self._start_writing()
+        return self._writer
+
+    @property
+    def kept(self) -> int:
+        return self.writer.kept
+
+    def is_running(self, operation: Operation) -> bool:
+        """Whether its owner may still act on it. False only if that is proved."""
+        if self._writer is not None and operation.owner == self._writer.owner.id:
+            return operation.id in self._writer.running
+        return owners.is_alive(self.owners_folder, operation.owner)
+
+    def recovery_lock(self) -> AbstractContextManager[None]:
+        return locked(f"{self.folder}/{schema.LOCK}")
+
+    def close(self) -> None:
+        self.database.close()
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            writer.close()
+
+    def _rows(self, query: str, parameters: Sequence[object]) -> list[Any]:
+        return self.database.rows(query, parameters) if self._exists or self.exists() else []
+
+    def _start_writing(self) -> Writer:
+        try:
+            if os.path.isdir(self.folder) and os.stat(self.folder).st_uid != os.geteuid():
+                raise Refused(
+                    "bad-state-folder",
+                    f"The state folder {self.folder} belongs to another user. Run Surefoot as "
+                    "that user, or set SUREFOOT_STATE.",
+                    self.folder,
+                )
+            if not self.exists():
+                self.database.create()
+            self.database.rows("SELECT 1")  # a newer format is refused before anything is touched
+            schema.make_folders(self.folder)
+            return Writer(self.folder, self.reader)
+        except OSError as error:
+            message = f"The state folder {self.folder} cannot be used: {error.strerror}."
+            raise Refused("journal-failed", message, self.folder) from error
+
+
+# A forked child must neither use its parent's connections nor keep its parent's lock alive. It
+# closes both and opens its own when it needs them, which is safe only between commits.
+_journals: weakref.WeakSet[Journal] = weakref.WeakSet()
+_forking = threading.Lock()
+_paused: list[Journal] = []
+
+
+def _pause() -> None:
+    _forking.acquire()
+    _paused[:] = _journals
+    for journal in _paused:
+        for lock in journal.locks:
+            lock.acquire()
+
+
+def _resume() -> None:
+    while _paused:
+        for lock in _paused.pop().locks:
+            lock.release()
+    _forking.release()
+
+
+def _let_go() -> None:
+    for journal in _paused:
+        journal.close()
+    _resume()
+
+
+os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_let_go)

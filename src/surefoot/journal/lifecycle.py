@@ -1,0 +1,155 @@
+"""prepare -> dispatch (T1) -> effect -> settle (T2), and the recovery of what stopped between."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from surefoot.core.errors import CorruptState, Refused, SurefootError
+from surefoot.core.events import Body
+from surefoot.core.operations import Operation, Settlement, summarise
+from surefoot.core.receipt import Receipt
+from surefoot.journal import cancellation, writing
+from surefoot.journal.attempt import Attempt
+from surefoot.journal.journal import Journal
+from surefoot.journal.reading import Snapshot
+
+# Set for every command that an operation runs: the ids of the operations that wait for it.
+WAITING_VARIABLE = "SUREFOOT_OPERATIONS"
+
+
+class Contract(Protocol):
+    """One kind of operation, for one attempt. Each result is returned only after clean-up."""
+
+    def prepare(self, request: Any, snapshot: Snapshot) -> None:
+        """Check all that can be checked, and end by dispatching. Called again after `Blocked`."""
+
+    def execute(self) -> Settlement:
+        """Have the effect."""
+
+    def abandon(self, error: BaseException) -> Settlement:
+        """`prepare` or `execute` raised: take back what can be taken back."""
+
+    def observe(self) -> Settlement:
+        """The owner died: decide from evidence."""
+
+
+class Blocked(SurefootError):
+    """Another operation has, or has just had, what this one needs."""
+
+    def __init__(self, operation: Operation, what: str) -> None:
+        super().__init__("blocked", f"{what} is in use by {operation.id}", what)
+        self.operation = operation
+
+
+class Replay(Refused):
+    """This intent already has its result."""
+
+    def __init__(self, receipt: Receipt) -> None:
+        super().__init__("repeated-key", f"{receipt.id} has already done this.")
+        self.receipt = receipt
+
+
+class Lifecycle:
+    def __init__(
+        self,
+        journal: Journal,
+        contracts: Mapping[str, Callable[[Attempt], Contract]],
+        on_wait: Callable[[str], None],
+    ) -> None:
+        self._journal = journal
+        self._contracts = contracts
+        self._on_wait = on_wait
+
+    def perform(self, kind: str, call: Body, request: object, wait: float) -> Receipt:
+        with cancellation.Deferred():
+            running = self._journal.writer.running
+            snapshot = self._recovered_snapshot()
+            attempt = Attempt.start(self._journal, kind, call)
+            running.add(attempt.id)
+            try:
+                return self._run(attempt, self._contracts[kind](attempt), request, snapshot, wait)
+            finally:
+                running.discard(attempt.id)
+
+    def recover(self) -> list[Receipt]:
+        """Settle every operation whose owner is provably dead, one at a time."""
+        with cancellation.Deferred(), self._journal.recovery_lock():
+            abandoned = self._abandoned(self._journal.reader.snapshot())
+            return [receipt for each in abandoned if (receipt := self._take_over(each))]
+
+    def _run(
+        self, attempt: Attempt, contract: Contract, request: object, snapshot: Snapshot, wait: float
+    ) -> Receipt:
+        try:
+            self._admit(contract, request, snapshot, wait)
+            settlement = contract.execute()
+        except Replay as replay:
+            if attempt.events:
+                attempt.settle(contract.abandon(replay))
+            return replay.receipt
+        except BaseException as error:
+            receipt = attempt.settle(contract.abandon(error))
+            if isinstance(error, SurefootError | OSError) and not isinstance(error, CorruptState):
+                return receipt
+            raise
+        return attempt.settle(settlement)
+
+    def _admit(self, contract: Contract, request: object, snapshot: Snapshot, wait: float) -> None:
+        deadline = time.monotonic() + wait
+        while True:
+            try:
+                return contract.prepare(request, snapshot)
+            except Blocked as blocked:
+                self._wait_for(blocked, deadline)
+            snapshot = self._recovered_snapshot()
+
+    def _wait_for(self, blocked: Blocked, deadline: float) -> None:
+        id_, pause = blocked.operation.id, 0.0005
+        while (other := self._journal.reader.operation(id_)) and other.open:
+            if other.needs_person:
+                raise Refused(
+                    f"blocked-by-{other.state}",
+                    f"{blocked}, which is {other.state}. Look with `surefoot show {id_}`, then "
+                    f"settle it with `surefoot resolve {id_}`.",
+                    blocked.path,
+                )
+            if not self._journal.is_running(other):
+                return
+            if id_ in os.environ.get(WAITING_VARIABLE, "").split():
+                message = f"{blocked}, which is waiting for this very command."
+                raise Refused("deadlock", message, blocked.path)
+            if time.monotonic() >= deadline:
+                message = f"{blocked}, which is still running. See `surefoot status`."
+                raise Refused("busy", message, blocked.path)
+            cancellation.check()
+            self._on_wait(f"waiting: {blocked}")
+            time.sleep(pause)
+            pause = min(pause * 2, 0.05)
+
+    def _recovered_snapshot(self) -> Snapshot:
+        snapshot = self._journal.reader.snapshot()
+        if snapshot.open and self._abandoned(snapshot):
+            self.recover()
+            snapshot = self._journal.reader.snapshot()
+        return snapshot
+
+    def _abandoned(self, snapshot: Snapshot) -> list[Operation]:
+        is_running = self._journal.is_running
+        return [each for each in snapshot.open if not each.needs_person and not is_running(each)]
+
+    def _take_over(self, operation: Operation) -> Receipt | None:
+        # Read only now that the owner is known to be dead, so that nothing can follow.
+        events = self._journal.reader.events(operation.id)
+        if not events or summarise(events) != self._journal.reader.operation(operation.id):
+            self._journal.database.write(
+                lambda connection: writing.refresh_view(connection, operation.id),
+                may_use_reserve=True,
+            )
+        if not events or not (now := summarise(events)).open or now.needs_person:
+            return None
+        if now.kind not in self._contracts:
+            message = f"{now.id} is of a kind that this release does not know. Upgrade."
+            raise Refused("newer-format", message)
+        attempt = Attempt.resume(self._journal, events)
+        return attempt.settle(self._contracts[now.kind](attempt).observe())

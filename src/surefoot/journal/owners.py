@@ -1,0 +1,48 @@
+"""Proof of life: a lock that the kernel drops when its process dies, and no sooner."""
+
+import fcntl
+import os
+from contextlib import suppress
+
+
+class Owner:
+    def __init__(self, folder: str) -> None:
+        self._process = os.getpid()
+        while True:
+            self.id = os.urandom(6).hex()
+            self._path = f"{folder}/{self.id}"
+            self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            fcntl.flock(self._fd, fcntl.LOCK_EX)
+            # Between those two calls a sweep may have taken the file for a dead owner's.
+            if os.fstat(self._fd).st_nlink:
+                return
+            os.close(self._fd)
+
+    def close(self) -> None:
+        """In a forked child this only lets go, so that the child keeps nobody alive."""
+        if os.getpid() == self._process:
+            with suppress(OSError):  # the next sweep removes it
+                os.unlink(self._path)
+        os.close(self._fd)
+
+
+def is_alive(folder: str, owner: str, *, bury: bool = False) -> bool:
+    """With `bury`, a dead owner's file is removed."""
+    if not owner.isalnum():
+        return False
+    path = f"{folder}/{owner}"
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    else:
+        if bury:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        return False
+    finally:
+        os.close(fd)

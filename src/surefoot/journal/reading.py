@@ -1,0 +1,116 @@
+"""Every question that is asked of the journal. Only `gc` asks one that scans a table."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from surefoot.core.errors import CorruptState, Refused
+from surefoot.core.events import Event, from_stored
+from surefoot.core.operations import Operation
+from surefoot.core.receipt import Receipt
+
+ID_PREFIX = "rcpt_"
+_PAGE = 64
+_LAST_SEQ = 2**63 - 1
+
+
+class Snapshot(NamedTuple):
+    """The journal at one instant: enough to tell later what has run since."""
+
+    head: int
+    open: list[Operation]
+
+
+class Reader:
+    def __init__(self, rows: Callable[[str, Sequence[object]], list[Any]]) -> None:
+        self._rows = rows
+
+    @classmethod
+    def within(cls, connection: sqlite3.Connection) -> "Reader":
+        return cls(lambda query, parameters: connection.execute(query, parameters).fetchall())
+
+    def snapshot(self) -> Snapshot:
+        rows = self._rows(
+            "SELECT * FROM (SELECT coalesce(max(seq), 0) FROM events)"
+            " LEFT JOIN (SELECT * FROM operations WHERE open)",
+            (),
+        )
+        if not rows:
+            return Snapshot(0, [])
+        return Snapshot(rows[0][0], [Operation._make(row[1:]) for row in rows if row[1]])
+
+    def operations_since(self, head: int) -> list[Operation]:
+        return self._operations("seq > ?", head)
+
+    def operations_with_intent(self, intent: str) -> list[Operation]:
+        return self._operations("intent = ? ORDER BY seq", intent)
+
+    def operation(self, id_: str) -> Operation | None:
+        found = self._operations("seq = (SELECT min(seq) FROM events WHERE operation = ?)", id_)
+        return found[0] if found else None
+
+    def newest_first(self, *, completed_only: bool = False) -> Iterator[Operation]:
+        condition, before = "state = 'completed' AND " if completed_only else "", _LAST_SEQ
+        while page := self._operations(
+            f"{condition}seq < ? ORDER BY seq DESC LIMIT {_PAGE}", before
+        ):
+            yield from page
+            before = page[-1].seq
+
+    def events(self, id_: str) -> list[Event]:
+        rows = self._rows("SELECT * FROM events WHERE operation = ? ORDER BY seq", (id_,))
+        return [from_stored(row) for row in rows]
+
+    def event_types(self, id_: str) -> set[str]:
+        return {row[0] for row in self._rows("SELECT type FROM events WHERE operation = ?", (id_,))}
+
+    def complete_id(self, text: str) -> str:
+        """The one id that starts with `text`, whose prefix may be left out."""
+        digits = text.strip().lower().removeprefix(ID_PREFIX)
+        rows = []
+        if digits.isascii() and digits.isalnum():
+            rows = self._rows(
+                "SELECT DISTINCT operation FROM events WHERE operation BETWEEN ? AND ? LIMIT 2",
+                (ID_PREFIX + digits, f"{ID_PREFIX}{digits}~"),
+            )
+        if len(rows) != 1:
+            cause = "Several operations start with" if rows else "No operation has the id"
+            raise Refused("unknown-id", f"{cause} {text!r}. `surefoot log` lists them.")
+        return str(rows[0][0])
+
+    def receipt_seq(self, id_: str) -> int | None:
+        query = "SELECT seq FROM events WHERE operation = ? AND type = 'receipt'"
+        rows = self._rows(query, (id_,))
+        return rows[0][0] if rows else None
+
+    def receipts_after(self, seq: int) -> Iterator[Event]:
+        query = f"SELECT * FROM events WHERE type = 'receipt' AND seq > ? LIMIT {_PAGE}"
+        while page := self._rows(query, (seq,)):
+            yield from map(_intact, page)
+            seq = page[-1][0]
+
+    def newest_receipts(self, limit: int | None) -> list[Receipt]:
+        query = "SELECT * FROM events WHERE type = 'receipt' ORDER BY seq DESC LIMIT ?"
+        rows = self._rows(query, (-1 if limit is None else limit,))
+        return [Receipt(_intact(row).body["line"]) for row in rows]
+
+    def bundles(self, id_: str) -> list[bytes]:
+        query = "SELECT bundle FROM events JOIN images USING (seq) WHERE operation = ?"
+        return [bundle for (bundle,) in self._rows(query, (id_,)) if isinstance(bundle, bytes)]
+
+    def bundle_sizes(self) -> list[tuple[int, str, int]]:
+        """For each bundle in the journal: its event, its operation and its size."""
+        query = "SELECT seq, operation, length(bundle) FROM images JOIN events USING (seq)"
+        return self._rows(query, ())
+
+    def _operations(self, condition: str, parameter: object) -> list[Operation]:
+        rows = self._rows(f"SELECT * FROM operations WHERE {condition}", (parameter,))
+        return [Operation._make(row) for row in rows]
+
+
+def _intact(row: Sequence[Any]) -> Event:
+    event = from_stored(row)
+    if event.type == "damaged":
+        message = f"Event {event.seq} in the journal is damaged. Run `surefoot doctor`."
+        raise CorruptState("damaged-journal", message)
+    return event

@@ -1,0 +1,42 @@
+"""Disk space set aside before T1, so that the journal can record a rollback on a full disk."""
+
+import os
+import sys
+
+from surefoot.journal.disk import write_all
+
+_STEP = 1 << 20
+
+
+class Reserve:
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def ensure(self, size: int) -> None:
+        if self._size() >= size:
+            return
+        size = -(-size // _STEP) * _STEP
+        fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        try:
+            if sys.platform == "linux":
+                os.posix_fallocate(fd, 0, size)
+            else:
+                write_all(fd, os.urandom(size), 0)
+        finally:
+            os.close(fd)
+
+    def release(self) -> bool:
+        """Whether that freed anything."""
+        try:
+            if not self._size():
+                return False
+            os.truncate(self._path, 0)
+        except OSError:
+            return False
+        return True
+
+    def _size(self) -> int:
+        try:
+            return os.stat(self._path).st_size
+        except FileNotFoundError:
+            return 0

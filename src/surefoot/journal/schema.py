@@ -1,0 +1,111 @@
+"""The stored format: the state folder's layout and the journal's tables."""
+
+import os
+import sqlite3
+from contextlib import closing, suppress
+
+from surefoot.core.errors import CorruptState, Refused
+from surefoot.journal.disk import flush_path, locked
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"SFot")
+
+JOURNAL, LOCK, RESERVE = "journal.db", "lock", "reserve"
+KEPT, OWNERS, RECEIPTS = "kept", "owners", "receipts"
+_NEW = "journal.new"
+_OURS = (JOURNAL, _NEW, LOCK, RESERVE, KEPT, OWNERS, RECEIPTS, ".gitignore", "lost+found")
+
+_TRUTH = """
+CREATE TABLE events (
+    seq INTEGER PRIMARY KEY, operation TEXT NOT NULL, kind TEXT NOT NULL, type TEXT NOT NULL,
+    at INTEGER NOT NULL, body BLOB NOT NULL, checksum INTEGER NOT NULL);
+CREATE INDEX events_by_operation ON events (operation);
+CREATE TRIGGER events_never_change BEFORE UPDATE ON events
+    BEGIN SELECT RAISE(ABORT, 'events are immutable'); END;
+CREATE TRIGGER events_never_go BEFORE DELETE ON events
+    BEGIN SELECT RAISE(ABORT, 'events are immutable'); END;
+-- Small bundles of images, under the event that they committed with. `gc` drops old ones.
+CREATE TABLE images (seq INTEGER PRIMARY KEY, bundle BLOB NOT NULL);
+"""
+
+VIEWS = (
+    """CREATE TABLE operations (
+    seq INTEGER PRIMARY KEY, id TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
+    owner TEXT NOT NULL, intent TEXT, subject TEXT, state TEXT NOT NULL, open INTEGER NOT NULL,
+    result TEXT, last_seq INTEGER NOT NULL, last_at INTEGER NOT NULL)""",
+    "CREATE INDEX open_operations ON operations (seq) WHERE open",
+    "CREATE INDEX operations_by_intent ON operations (intent) WHERE intent IS NOT NULL",
+)
+
+
+def exists(state: str) -> bool:
+    """Whether there is a journal. A folder that has lost its own is not an empty one."""
+    if os.path.exists(f"{state}/{JOURNAL}"):
+        return True
+    for name in (RECEIPTS, KEPT):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            # Looked for again, since another process may have made all of this just now.
+            if os.listdir(f"{state}/{name}") and not os.path.exists(f"{state}/{JOURNAL}"):
+                raise CorruptState(
+                    "missing-journal",
+                    f"{state} has history but no {JOURNAL}. Restore it from a backup, or move "
+                    "the folder away to start afresh.",
+                    state,
+                )
+    return False
+
+
+def create(state: str) -> None:
+    """Make the state folder. The journal appears last, and whole."""
+    made = [state]
+    while not os.path.isdir(made[-1]):
+        made.append(os.path.dirname(made[-1]))
+    os.makedirs(state, 0o700, exist_ok=True)
+    if any(not name.startswith(_OURS) for name in os.listdir(state)):
+        message = f"{state} holds other files. Give Surefoot a folder of its own."
+        raise Refused("bad-state-folder", message, state)
+    with locked(f"{state}/{LOCK}"):
+        if exists(state):
+            return
+        os.chmod(state, 0o700)
+        with open(f"{state}/.gitignore", "w") as ignore:
+            ignore.write("*\n")
+        make_folders(state)
+        _create_database(f"{state}/{_NEW}")
+        for path in (f"{state}/.gitignore", f"{state}/{_NEW}", *made[1:]):
+            flush_path(path)
+        os.rename(f"{state}/{_NEW}", f"{state}/{JOURNAL}")
+        flush_path(state)
+
+
+def make_folders(state: str) -> None:
+    """Also for an existing journal: many ways of copying a folder leave out the empty ones."""
+    for name in (KEPT, OWNERS, RECEIPTS):
+        if not os.path.isdir(f"{state}/{name}"):
+            os.makedirs(f"{state}/{name}", 0o700, exist_ok=True)
+
+
+def _create_database(path: str) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            os.unlink(path + suffix)
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.executescript(
+            f"PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY;"
+            f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
+            f"{_TRUTH} {';'.join(VIEWS)}"
+        )
+        if connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+            message = "The state folder must be on a local file system. Set SUREFOOT_STATE."
+            raise Refused("bad-state-folder", message, path)
+
+
+def check_format(connection: sqlite3.Connection, path: str) -> None:
+    (application,) = connection.execute("PRAGMA application_id").fetchone()
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if application != APPLICATION_ID:
+        message = f"{path} is not a Surefoot journal. Restore it from a backup."
+        raise CorruptState("damaged-journal", message, path)
+    if version > FORMAT:
+        message = f"{path} has format {version}; this release reads up to {FORMAT}. Upgrade."
+        raise Refused("newer-format", message, path)

@@ -1,0 +1,148 @@
+"""Every write to the journal. Each runs inside a commit and asks the resolver first."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from surefoot.core.errors import CorruptState
+from surefoot.core.events import Event, Fact, to_stored
+from surefoot.core.operations import Operation, Settlement, summarise
+from surefoot.core.resolver import resolve
+from surefoot.journal.reading import Reader
+from surefoot.receipts import chain
+
+_GENERAL = frozenset({"called", "noted", "prepared", "dispatched"})
+_VIEW_ROW = "operations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+
+
+class History(NamedTuple):
+    """An operation as its writer last knew it."""
+
+    id: str
+    kind: str
+    events: list[Event]
+
+
+class Settled(NamedTuple):
+    events: list[Event]  # ending with the receipt
+    previous_receipt: int  # the sequence number of the one before it
+
+
+def append(
+    connection: sqlite3.Connection, history: History, facts: Sequence[Fact], bundle: bytes | None
+) -> list[Event]:
+    """Record what is about to happen, or is happening. What did happen goes through `settle`."""
+    _require_general(facts)
+    events = _numbered(history, facts, _head(connection), time.time_ns())
+    _store(connection, history, events)
+    if bundle:
+        connection.execute("INSERT INTO images VALUES (?, ?)", (events[-1].seq, bundle))
+    return events
+
+
+def settle(
+    connection: sqlite3.Connection, history: History, facts: Sequence[Fact], settlement: Settlement
+) -> Settled:
+    """T2: observation, outcome, decision and receipt, together or not at all."""
+    _require_general(facts)
+    previous_seq, previous_at, previous_hash = _last_receipt(connection)
+    line = chain.seal({**settlement.receipt, "id": history.id, "previous_hash": previous_hash})
+    ending: list[Fact] = []
+    if settlement.decision != "not-dispatched":
+        ending.append(("observed", settlement.observation or {}))
+    if settlement.decision == "completed":
+        ending.append(("outcome", {"result": settlement.result}))
+    ending += [("decided", {"decision": settlement.decision}), ("receipt", {"line": line})]
+    # The time picks the receipt's file, and the files must stay in order if the clock steps back.
+    at = max(time.time_ns(), previous_at)
+    events = _numbered(history, [*facts, *ending], _head(connection), at)
+    _store(connection, history, events)
+    if settlement.releases:
+        _release(connection, *settlement.releases, events[-1])
+    return Settled(events, previous_seq)
+
+
+def refresh_view(connection: sqlite3.Connection, id_: str) -> None:
+    """Make the operation's row say what its events say."""
+    connection.execute("DELETE FROM operations WHERE id = ?", (id_,))
+    if events := Reader.within(connection).events(id_):
+        store_view(connection, summarise(events))
+
+
+def store_view(connection: sqlite3.Connection, operation: Operation) -> None:
+    connection.execute(f"REPLACE INTO {_VIEW_ROW}", operation)
+
+
+def drop_bundles(connection: sqlite3.Connection, seqs: Sequence[int]) -> None:
+    connection.executemany("DELETE FROM images WHERE seq = ?", [(seq,) for seq in seqs])
+
+
+def _require_general(facts: Sequence[Fact]) -> None:
+    for type_, _ in facts:
+        if type_ not in _GENERAL:
+            raise ValueError(f"a fact of type {type_!r} is written only by settling")
+
+
+def _release(connection: sqlite3.Connection, id_: str, result: str, receipt: Event) -> None:
+    earlier = Reader.within(connection).events(id_)
+    if earlier and resolve(earlier).open:
+        by = receipt.operation
+        facts: list[Fact] = [
+            ("observed", {"by": by}),
+            ("outcome", {"result": result}),
+            ("decided", {"decision": "completed", "by": by}),
+        ]
+        events = _numbered(History(id_, earlier[0].kind, earlier), facts, receipt.seq, receipt.at)
+        store_view(connection, summarise(earlier + events))
+        _insert(connection, events)
+
+
+def _head(connection: sqlite3.Connection) -> int:
+    return connection.execute("SELECT max(seq) FROM events").fetchall()[0][0] or 0
+
+
+def _last_receipt(connection: sqlite3.Connection) -> tuple[int, int, str | None]:
+    query = "SELECT seq, at, body FROM events WHERE type = 'receipt' ORDER BY seq DESC LIMIT 1"
+    for seq, at, line in connection.execute(query).fetchall():
+        try:
+            return seq, at + 0, chain.stated_hash(line)
+        except (ValueError, TypeError):  # damaged: `receipts verify` shows the break
+            return seq, 0, None
+    return 0, 0, None
+
+
+def _numbered(history: History, facts: Sequence[Fact], seq: int, at: int) -> list[Event]:
+    events = []
+    for type_, body in facts:
+        if type_ == "dispatched":
+            body = {**body, "preparation": seq}
+        elif type_ == "decided" and body["decision"] == "completed":
+            body = {**body, "outcome": seq}
+        seq += 1
+        events.append(Event(seq, history.id, history.kind, type_, at, body))
+    return events
+
+
+def _store(connection: sqlite3.Connection, history: History, events: list[Event]) -> None:
+    row = summarise(history.events + events)
+    if row.state == "corrupt":
+        fault = resolve(history.events + events).fault
+        raise CorruptState("corrupt-operation", f"{history.id} would be corrupt: {fault}.")
+    if not history.events:
+        connection.execute(f"INSERT INTO {_VIEW_ROW}", row)
+    elif not connection.execute(
+        "UPDATE operations SET (subject, state, open, result, last_seq, last_at)"
+        " = (?, ?, ?, ?, ?, ?) WHERE seq = ? AND last_seq = ?",
+        (*row[6:], row.seq, history.events[-1].seq),
+    ).rowcount:
+        message = f"The record of {history.id} changed under its owner. Run `surefoot doctor`."
+        raise CorruptState("corrupt-operation", message)
+    _insert(connection, events)
+
+
+def _insert(connection: sqlite3.Connection, events: list[Event]) -> None:
+    # One statement for all: each gives up the interpreter's lock, and must win it back.
+    values = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(events))
+    columns = [column for event in events for column in to_stored(event)]
+    connection.execute(f"INSERT INTO events VALUES {values}", columns)

@@ -1,0 +1,1 @@
+"""Receipts: their hash chain, and the daily files that hold them."""

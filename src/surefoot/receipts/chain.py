@@ -1,0 +1,54 @@
+"""The hashes in a receipt."""
+
+import json
+import os
+from collections.abc import Iterable
+from hashlib import sha256
+
+from surefoot.core.events import Body
+from surefoot.core.release import RELEASE
+
+_canonical = json.JSONEncoder(
+    separators=(",", ":"), sort_keys=True, ensure_ascii=False, check_circular=False
+).encode
+_HASH_KEY = b'"receipt_hash":"'
+_HASH_BYTES = len("sha256:") + 64
+
+_DEFAULTS: Body = {
+    "schema_version": "1",
+    "tool_version": RELEASE,
+    "engine": "surefoot",
+    **dict.fromkeys(("commands", "events", "files"), ()),
+    **dict.fromkeys(("inputs", "queries", "outputs", "skipped_outputs"), ()),
+    **dict.fromkeys(("standing", "recipe_key", "parent_hash", "pre_run_hash", "post_run_hash")),
+    **dict.fromkeys(("source_hash", "plan_hash", "pre_state_hash", "result_hash")),
+}
+
+
+def tagged_hash(data: bytes) -> str:
+    return "sha256:" + sha256(data).hexdigest()
+
+
+def file_set_hash(contents: Iterable[tuple[str, str | None]]) -> str:
+    """Over paths and the hex digests of their contents, None for an absent file."""
+    pairs = sorted([(os.fsencode(path), digest or "absent") for path, digest in contents])
+    return tagged_hash(b"\n".join([b"%s:%s" % (path, digest.encode()) for path, digest in pairs]))
+
+
+def seal(fields: Body) -> bytes:
+    """The receipt's line, without its line feed."""
+    # A file name that is not UTF-8 has lone surrogates, which this writes as JSON escapes.
+    text = _canonical(_DEFAULTS | fields).encode("utf-8", "backslashreplace")
+    at = text.rindex(b'"recipe_key":')  # the next key in sorted order
+    return b'%s%s%s",%s' % (text[:at], _HASH_KEY, tagged_hash(text).encode(), text[at:])
+
+
+def stated_hash(line: bytes) -> str:
+    at = line.rindex(_HASH_KEY) + len(_HASH_KEY)
+    return line[at : at + _HASH_BYTES].decode()
+
+
+def hash_holds(line: bytes, stated: str) -> bool:
+    """Checked over the raw line, so that it holds whichever encoder wrote it."""
+    before, field, after = line.rpartition(b'%s%s",' % (_HASH_KEY, stated.encode(errors="replace")))
+    return bool(field) and tagged_hash(before + after) == stated
