@@ -1,0 +1,1 @@
+CENTS = {"tea": 450, "scone": 300}
