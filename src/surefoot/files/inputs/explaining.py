@@ -1,7 +1,8 @@
 """Refusals for text that is absent or ambiguous, with what the next attempt needs."""
 
 from collections.abc import Iterable
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
+from operator import eq
 
 from surefoot.core.errors import Refused
 from surefoot.files.inputs.lines import line_at, line_number, shown
@@ -56,9 +57,22 @@ def _nearest(data: bytes, old: bytes) -> str:
         if found != line and not partial:
             return (
                 f"The nearest text starts at line {number}: line {number + index} is "
-                f"{shown(found)}, not {shown(line)}."
+                f"{_contrast(found, line)}."
             )
     return f"The nearest text is at line {number}, but the file starts or ends differently."
+
+
+def _contrast(found: bytes, wanted: bytes) -> str:
+    """Both lines, shown so that their difference is visible."""
+    from unicodedata import normalize
+
+    shared, cut = sum(takewhile(bool, map(eq, found, wanted))), ""
+    if shared > 120:
+        found, wanted, cut = found[shared - 40 :], wanted[shared - 40 :], "..."
+    one, other = shown(found), shown(wanted)
+    if normalize("NFC", one) == normalize("NFC", other):
+        return f"{cut}{found[:160]!r}, not {cut}{wanted[:160]!r} (the same text in other bytes)"
+    return f"{cut}{one}, not {cut}{other}"
 
 
 def _places_sharing_a_line(data: bytes, wanted: list[bytes]) -> list[int]:

@@ -4,7 +4,14 @@ import os
 import re
 
 from surefoot.files.inputs.lines import line_at, shown
-from surefoot.files.inputs.names import NO_FILE, git_name, is_epoch, name_and_stamp, plain_names
+from surefoot.files.inputs.names import (
+    NO_FILE,
+    check_no_stray_space,
+    git_name,
+    is_epoch,
+    name_and_stamp,
+    plain_names,
+)
 from surefoot.files.inputs.quoting import quote
 from surefoot.files.inputs.steps import LINK_MODE, FilePatch
 
@@ -129,6 +136,8 @@ def _check_needs_no_content(patch: FilePatch, fields: Fields) -> None:
 def read_plain_header(data: bytes, at: int) -> tuple[FilePatch, int]:
     first, at = line_at(data, at + len(b"--- "))
     second, at = line_at(data, at + len(b"+++ "))
+    check_no_stray_space(first)
+    check_no_stray_space(second)
     (old, old_stamp), (new, new_stamp) = name_and_stamp(first), name_and_stamp(second)
     at = _past_empty_lines(data, at)
     if not data.startswith(b"@@", at):

@@ -16,6 +16,12 @@ def name_and_stamp(text: bytes) -> tuple[bytes, bytes]:
     return name, stamp
 
 
+def check_no_stray_space(text: bytes) -> None:
+    """Git and diff put quotes or a tab after a name that really ends in a space."""
+    if text.endswith(b" ") and b"\t" not in text:
+        raise ValueError("its file name ends in a space, as if a copy had padded the lines")
+
+
 def git_name(text: bytes) -> bytes:
     """The one file that the rest of a `diff --git` line names twice."""
     if text.startswith(b'"'):
@@ -34,6 +40,7 @@ def git_name(text: bytes) -> bytes:
         name = left.partition(b"/")[2]
         if name and name == right.partition(b"/")[2]:
             return name
+    check_no_stray_space(text)
     raise ValueError('it names two different files, but has no "rename from" and "rename to"')
 
 

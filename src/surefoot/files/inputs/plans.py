@@ -40,6 +40,8 @@ def _unfenced(data: bytes) -> bytes:
     inside = parts[1].partition(b"\n")[2] if len(parts) == 3 else b""
     if inside.lstrip().startswith((b"{", b"[")):
         return inside
+    if data.lstrip().startswith((b"//", b"/*")) and b'"changes"' in data:
+        raise Refused("bad-input", "The plan starts with a comment, which JSON lacks. Remove it.")
     raise Refused(
         "bad-input",
         "The input is not one JSON plan, a unified diff (with --- and +++ lines that name each "

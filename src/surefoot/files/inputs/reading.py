@@ -7,6 +7,7 @@ from surefoot.files.inputs.steps import Step
 
 BEGIN_PATCH = b"*** Begin Patch"
 _DIFF_MARKS = (b"diff --git ", b"diff --cc ", b"diff --combined ", b"+++ ", b"Binary files ")
+_NOT_PLAIN = "The patch has colour codes or bare CR line endings. Save it as plain text."
 
 
 def parse(data: bytes) -> list[Step]:
@@ -34,16 +35,18 @@ def _without_byte_order_mark(data: bytes) -> bytes:
 
 
 def _parse_any(data: bytes) -> list[Step]:
-    start = -1 if data[:4096].lstrip().startswith(b"{") else _patch_start(data)
+    is_plan = data[:4096].lstrip().startswith(b"{")
+    start = -1 if is_plan else _patch_start(data)
     if start < 0:
+        if not is_plan and _patch_start(data.replace(b"\r", b"\n")) >= 0:
+            raise Refused("bad-input", _NOT_PLAIN)
         from surefoot.files.inputs.plans import parse_plan
 
         return parse_plan(data)
     # A diff of a CRLF file has CRLF only in its hunks. In a header, an editor put it there.
     first_line = line_at(data, start)[0]
     if b"\r" in first_line[:-1] or b"\x1b[" in first_line:
-        message = "The patch has colour codes or bare CR line endings. Save it as plain text."
-        raise Refused("bad-input", message)
+        raise Refused("bad-input", _NOT_PLAIN)
     retyped = first_line.endswith(b"\r")
     if retyped:
         data = data.replace(b"\r\n", b"\n")
