@@ -4,10 +4,7 @@ import argparse
 from dataclasses import asdict
 
 from surefoot.cli import codes
-from surefoot.cli.presenting import (
-    open_workspace,
-    print_kept,
-)
+from surefoot.cli.presenting import open_workspace, print_kept
 from surefoot.cli.terminal import Terminal, inline
 
 EXAMPLES = """examples:

@@ -7,10 +7,7 @@ import argparse
 
 from surefoot.cli import codes
 from surefoot.cli.arguments import amount
-from surefoot.cli.presenting import (
-    conclude,
-    open_workspace,
-)
+from surefoot.cli.presenting import conclude, open_workspace
 from surefoot.cli.terminal import Terminal
 
 EXAMPLES = """examples:

@@ -3,10 +3,7 @@
 import argparse
 
 from surefoot.cli import codes
-from surefoot.cli.presenting import (
-    label,
-    open_workspace,
-)
+from surefoot.cli.presenting import label, open_workspace
 from surefoot.cli.terminal import Terminal, inline
 
 EXAMPLES = """examples:

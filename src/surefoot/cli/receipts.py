@@ -8,9 +8,7 @@ import os
 from dataclasses import asdict
 
 from surefoot.cli import codes
-from surefoot.cli.presenting import (
-    open_workspace,
-)
+from surefoot.cli.presenting import open_workspace
 from surefoot.cli.terminal import Terminal, inline
 from surefoot.workspace import verify_receipts
 

@@ -3,10 +3,7 @@
 import argparse
 
 from surefoot.cli.arguments import text
-from surefoot.cli.presenting import (
-    conclude,
-    open_workspace,
-)
+from surefoot.cli.presenting import conclude, open_workspace
 from surefoot.cli.terminal import Terminal
 
 EXAMPLES = """examples:

@@ -3,11 +3,7 @@
 import argparse
 
 from surefoot.cli import codes
-from surefoot.cli.presenting import (
-    open_workspace,
-    operation_document,
-    print_operation,
-)
+from surefoot.cli.presenting import open_workspace, operation_document, print_operation
 from surefoot.cli.terminal import Terminal, inline
 
 EXAMPLES = """examples:

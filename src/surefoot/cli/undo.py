@@ -6,11 +6,7 @@ is never overwritten."""
 
 import argparse
 
-from surefoot.cli.presenting import (
-    conclude,
-    open_workspace,
-    print_preview,
-)
+from surefoot.cli.presenting import conclude, open_workspace, print_preview
 from surefoot.cli.terminal import Terminal
 
 TAKES_PATHS = True

@@ -1,0 +1,30 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "project")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("STATE", "KEY", "OPERATIONS"):
+            patch.delenv(f"SUREFOOT_{name}", raising=False)
+        patch.setenv("SUREFOOT_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # each start would compile
+        os.umask(0o022)
+        yield
+
+
+@pytest.fixture
+def project():
+    """Not under `tmp_path`, which an unprivileged user could not enter."""
+    from project import Project
+
+    folder = Path(tempfile.mkdtemp(prefix="surefoot-")).resolve()
+    folder.chmod(0o755)
+    yield Project(folder / "work")
+    shutil.rmtree(folder)

@@ -1,0 +1,1 @@
+"""Faults injected from outside the product, and checks that share no code with it."""

@@ -1,0 +1,95 @@
+"""The kernel's side of tracing: a filter that holds chosen system calls until we answer."""
+
+import ctypes
+import fcntl
+import os
+import platform
+import struct
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+# Numbers on x86-64 and on ARM64, and where the paths are: a descriptor (d), a path (p), or both.
+_CALLS = {
+    "read": (0, 63, "d0"),
+    "write": (1, 64, "d0"),
+    "pread": (17, 67, "d0"),
+    "pwrite": (18, 68, "d0"),
+    "fcntl": (72, 25, "d0"),
+    "flock": (73, 32, "d0"),
+    "fsync": (74, 82, "d0"),
+    "fdatasync": (75, 83, "d0"),
+    "truncate": (76, 45, "p0"),
+    "ftruncate": (77, 46, "d0"),
+    "rename": (82, None, "p0 p1"),
+    "mkdir": (83, None, "p0"),
+    "rmdir": (84, None, "p0"),
+    "unlink": (87, None, "p0"),
+    "chmod": (90, None, "p0"),
+    "fchmod": (91, 52, "d0"),
+    "fchown": (93, 55, "d0"),
+    "fsetxattr": (190, 7, "d0"),
+    "fremovexattr": (199, 16, "d0"),
+    "openat": (257, 56, "d0p1"),
+    "mkdirat": (258, 34, "d0p1"),
+    "fchownat": (260, 54, "d0p1"),
+    "unlinkat": (263, 35, "d0p1"),
+    "renameat": (264, 38, "d0p1 d2p3"),
+    "linkat": (265, 37, "d0p1 d2p3"),
+    "symlinkat": (266, 36, "d1p2"),
+    "fchmodat": (268, 53, "d0p1"),
+    "utimensat": (280, 88, "d0p1"),
+    "fallocate": (285, 47, "d0"),
+    "syncfs": (306, 267, "d0"),
+    "renameat2": (316, 276, "d0p1 d2p3"),
+}
+_COLUMN, _SECCOMP = {"x86_64": (0, 317), "aarch64": (1, 277)}[platform.machine()]
+_NAMES = {row[_COLUMN]: name for name, row in _CALLS.items() if row[_COLUMN] is not None}
+_NEW_LISTENER, _UNDISTURBED_BY_SIGNALS = 8, 32
+_NOTICE = struct.Struct("=QIIiIQ6Q")
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_CURRENT_FOLDER = -100
+
+
+def install():
+    """Filter this process and its children. Returns the descriptor that hears of their calls."""
+    count = len(_NAMES)
+    program = [(0x20, 0, 0, 0)]
+    program += [(0x15, count - at, 0, number) for at, number in enumerate(_NAMES)]
+    program += [(0x06, 0, 0, 0x7FFF0000), (0x06, 0, 0, 0x7FC00000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    _libc.prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # no new privileges
+    for flags in (_NEW_LISTENER | _UNDISTURBED_BY_SIGNALS, _NEW_LISTENER):
+        if (listener := _libc.syscall(_SECCOMP, 1, flags, header)) >= 0:
+            return listener
+    raise OSError(ctypes.get_errno(), "seccomp user notification needs Linux 5.5")
+
+
+def receive(listener):
+    """The ticket to answer with, the calling thread, the call's name and its arguments."""
+    notice = bytearray(_NOTICE.size)
+    fcntl.ioctl(listener, _RECEIVE, notice)
+    ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
+    return ticket, thread, _NAMES[number], tuple(arguments)
+
+
+def answer(listener, ticket, error=None):
+    """Let the call run. With `error` it does not run, and returns that; 0 claims success."""
+    reply = struct.pack("=QqiI", ticket, 0, -(error or 0), error is None)
+    fcntl.ioctl(listener, _SEND, bytearray(reply))
+
+
+def paths(thread, name, arguments):
+    found = []
+    for place in _CALLS[name][2].split():
+        fd = ctypes.c_int(arguments[int(place[1])]).value if place[0] == "d" else _CURRENT_FOLDER
+        path = os.readlink(f"/proc/{thread}/{'cwd' if fd == _CURRENT_FOLDER else f'fd/{fd}'}")
+        if place[-2] == "p" and (address := arguments[int(place[-1])]):
+            path = os.path.normpath(os.path.join(path, _text(thread, address)))
+        found.append(path)
+    return tuple(found)
+
+
+def _text(thread, address):
+    with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+        return os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])

@@ -1,0 +1,91 @@
+"""The stored journal: its order, its views, its format, and damage to it."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+from project import edit, write
+
+import surefoot
+from surefoot.journal import writing
+
+
+@pytest.mark.parametrize("step", [0, -(10**14)])
+def test_events_rebuild_in_order_when_the_clock_stands_or_runs_backward(project, monkeypatch, step):
+    ticks = iter(range(10_000))
+    monkeypatch.setattr(time, "time_ns", lambda: 18 * 10**17 + step * next(ticks))
+    with project.open() as workspace:
+        receipts = [workspace.apply([surefoot.Write("a", str(n))]) for n in range(12)]
+    with project.tampering() as database:
+        view = database.execute("SELECT * FROM operations").fetchall()
+        database.execute("DROP TABLE operations")
+    assert project.run("doctor").code == 5
+    assert project.run("doctor", "--rebuild").code == 0
+    with project.tampering() as database:
+        assert database.execute("SELECT * FROM operations").fetchall() == view
+    with project.open() as workspace:
+        assert workspace.log() == receipts[::-1]
+        workspace.undo()
+    assert project.tree() == {"a": "10"}
+
+
+def test_events_cannot_be_changed_or_removed(project):
+    project.apply(write("a", ""))
+    with closing(sqlite3.connect(project.state / "journal.db")) as database:
+        for statement in ("UPDATE events SET at = 0", "DELETE FROM events"):
+            with pytest.raises(sqlite3.IntegrityError, match="immutable"):
+                database.execute(statement)
+
+
+@pytest.mark.parametrize("fact", ["observed", "outcome", "decided", "receipt"])
+def test_no_general_append_accepts_a_settling_fact(project, fact):
+    history = writing.History(project.apply(write("a", "")).id, "files", [])
+    with project.tampering() as database, pytest.raises(ValueError, match="only by settling"):
+        writing.append(database, history, [(fact, {})], None)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM events WHERE type = 'called'",
+        "DELETE FROM events WHERE type = 'outcome'",
+        "INSERT INTO events SELECT 8, operation, kind, type, at, body, checksum FROM events"
+        " WHERE type = 'dispatched'",
+        "UPDATE events SET seq = 8 WHERE type = 'prepared'",
+        "UPDATE events SET body = CAST(replace(body, 'a.txt', 'b.txt') AS BLOB) WHERE seq = 2",
+    ],
+)
+def test_a_damaged_history_is_corrupt_and_stays_so(project, damage):
+    project.lay({"a.txt": "1"})
+    id_ = project.apply(edit("a.txt", "1", "2")).id
+    with project.tampering() as database:
+        database.execute(damage)
+    assert [project.run(*verb).code for verb in (["undo"], ["doctor", "--rebuild"])] == [5, 5]
+    assert project.phases() == ["corrupt"]
+    assert project.run("resolve", id_, "--restore", "--why", "guess").code == 5
+    assert project.run("resolve", id_, "--keep", "--why", "looked").code == 0
+    assert project.apply(edit("a.txt", "2", "3")).standing == "alive"
+    assert project.run("show", id_, "--json").json["phase"] == "corrupt"
+
+
+def test_a_newer_format_is_refused_untouched(project):
+    project.apply(write("a", ""))
+    with project.tampering() as database:
+        database.execute("PRAGMA user_version = 999")
+    stored = (project.state / "journal.db").read_bytes()
+    for arguments in (["log"], ["undo"], ["doctor"]):
+        result = project.run(*arguments, "--json")
+        assert (result.code, result.json["error"]["code"]) == (3, "newer-format")
+    assert (project.state / "journal.db").read_bytes() == stored
+
+
+@pytest.mark.parametrize("content", [None, b"", b"not a database" * 500])
+def test_a_lost_journal_is_never_taken_for_an_empty_one(project, content):
+    project.apply(write("a", ""))
+    (project.state / "journal.db").unlink()
+    if content is not None:
+        (project.state / "journal.db").write_bytes(content)
+    assert project.run("apply", project.plan(write("b", ""))).code == 5
+    assert [project.run(verb).code for verb in ("status", "doctor")] == [5, 5]
+    assert project.tree() == {"a": ""}
