@@ -137,7 +137,7 @@ class Workspace:
         if not 0 <= days < math.inf:
             raise ValueError("days must not be below 0")
         self.recover()
-        before = max(0, time.time_ns() - int(days * 86400 * 10**9))
+        before = max(0, time.time_ns() - int(min(days, 1e6) * 86400 * 10**9))
         return self._lifecycle.perform(
             "gc", {"name": "gc", "intent": "gc", "before": before}, None, 0
         )

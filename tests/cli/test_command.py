@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import subprocess
 
 import pytest
@@ -108,3 +109,19 @@ def test_a_closed_pipe_does_not_turn_a_kept_change_into_a_failure(project):
     with project.start("apply", project.plan(write("a", ""))) as process:
         process.stdout.close()
     assert (process.returncode, project.tree()) == (0, {"a": ""})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [("{plan} >&-", 0), ("{plan} >/dev/full", 0), ("{plan} --dry-run >/dev/full", 3), ("- <&-", 3)],
+)
+def test_closed_and_full_streams(project, arguments, code):
+    line = f"{shlex.join(COMMAND)} apply {arguments.format(plan=project.plan(write('a', '')))}"
+    done = subprocess.run(line, shell=True, cwd=project.root, capture_output=True)
+    assert (done.returncode, b"Traceback" in done.stderr) == (code, False)
+
+
+def test_a_missing_input_is_a_refusal_with_a_receipt(project):
+    result = project.run("apply", "nothing.patch", "--json")
+    assert (result.code, result.json["standing"]) == (3, "refused")
+    assert "nothing.patch" in result.json["reason"]

@@ -227,7 +227,7 @@ def test_ctrl_c_reaches_a_program_after_the_rollback(project):
 
 def test_an_exception_from_the_callers_progress_function_rolls_back(project):
     def progress(stage, done, total):
-        if (stage, done) == ("writing", 1):
+        if (stage, done) == ("writing", 1) or stage == "restoring":
             raise RuntimeError("stop")
 
     project.lay(BEFORE)
@@ -271,3 +271,59 @@ def test_each_weaker_variant_applies_undoes_and_says_so(project, lacking, guaran
     assert project.tree() == {"a.txt": "ONE\n", "d/c.txt": "new\n"}
     assert project.traced("undo", lacking=lacking).finish().code == 0
     assert project.tree() == BEFORE
+
+
+def test_a_cancelled_change_is_not_redone_when_the_journal_could_not_be_told(project):
+    project.lay(BEFORE)
+    with project.traced("apply", project.plan(*BOTH)) as run:
+        run.until(swap_of("a.txt"))
+        run.signal(signal.SIGTERM)
+        for call in run:
+            if call.name == "pwrite" and call.paths[0].endswith("-wal"):
+                run.fail(errno.EIO)
+        assert run.finish().code == 4
+    assert project.recover()[0].standing == "compensated"
+    assert project.tree() == BEFORE
+
+
+def test_others_can_recover_what_a_living_process_could_not_settle(project):
+    def program():
+        with project.open() as workspace:
+            with pytest.raises(surefoot.Unsettled):
+                workspace.apply(plan)
+            os.mkdir("../still-alive")
+
+    project.lay(BEFORE)
+    plan = project.plan(*BOTH)
+    with Traced(project.root, program) as run:
+        run.until(swap_of("b.txt"))
+        run.until(lambda call: call.name == "pwrite" and call.paths[0].endswith("-wal"))
+        run.fail(errno.EIO)
+        run.until(lambda call: call.paths[0].endswith("still-alive"))
+        assert project.run("recover", "--json").json["receipts"][0]["standing"] == "alive"
+
+
+def test_undo_goes_no_further_than_a_change_that_recovery_just_took_back(project):
+    project.apply(write("first", ""))
+    before = project.tree() | project.lay(BEFORE)
+    project.crash(*BOTH, before="b.txt", flags=("--check", "true"))
+    result = project.run("undo")
+    assert (result.code, project.tree()) == (3, before)
+    assert "First recovered" in result.out
+
+
+@pytest.mark.parametrize("recovered", [False, True])
+def test_a_journal_from_a_backup_costs_no_displaced_file(project, recovered):
+    project.apply(write("first", ""))
+    backup = (project.state / "journal.db").read_bytes()
+    project.lay(BEFORE)
+    project.crash(*BOTH, before="b.txt")
+    if recovered:
+        project.recover()
+    for path in project.state.glob("journal.db*"):
+        path.unlink()
+    (project.state / "journal.db").write_bytes(backup)
+    for _ in range(2):
+        project.apply(write("later", ""))
+        project.run("gc", "--days", "0")
+    assert "one\n" in project.kept()

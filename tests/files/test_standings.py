@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from project import delete, edit, move, wait_for, write
 
+import surefoot
+
 BEFORE = {"a.txt": "one\n", "b.txt": "two\n"}
 CHANGE = edit("a.txt", "one", "ONE")
 
@@ -189,3 +191,26 @@ def test_a_key_holds_across_a_crash(project):
     project.crash(edit("a.txt", "x", "x+"), before="a.txt", flags=("--key", "k"))
     assert project.apply(edit("a.txt", "x", "x+"), key="k").replayed
     assert project.tree() == {"a.txt": "x+"}
+
+
+@pytest.mark.parametrize("size", [10, 1 << 20])
+def test_a_check_that_removes_the_state_folder_is_rolled_back(project, size):
+    before = project.lay({"a.txt": "one" + "." * size})
+    with project.open() as workspace:
+        receipt = workspace.apply(project.plan(CHANGE), checks=["rm -r .surefoot"])
+        assert (receipt.metadata["code"], project.tree()) == ("state-removed", before)
+        with pytest.raises(surefoot.CorruptState, match="was removed"):
+            workspace.undo()
+
+
+def test_a_check_that_links_to_a_target_does_not_prevent_the_rollback(project):
+    project.lay(BEFORE)
+    assert project.apply(CHANGE, checks=["ln a.txt out; false"]).standing == "compensated"
+    assert project.tree() == {**BEFORE, "out": "ONE\n"}
+
+
+def test_a_target_that_someone_changed_during_passing_checks_is_named(project):
+    project.lay(BEFORE)
+    receipt = project.apply(CHANGE, edit("b.txt", "two", "TWO"), checks=["rm b.txt"])
+    assert (receipt.files, receipt.metadata["conflicts"]) == (["a.txt"], ["b.txt"])
+    assert "b.txt was removed" in receipt.reason

@@ -1,9 +1,10 @@
 """Going back: undo, resolve, and what gc leaves for them."""
 
 import os
+import sys
 
 import pytest
-from project import delete, edit, move, write
+from project import Project, delete, edit, move, write
 
 
 def park(project):
@@ -74,7 +75,7 @@ def test_a_parked_change_blocks_its_own_paths_and_nothing_else(project):
     id_ = park(project)
     blocked = project.apply(edit("a.txt", "ONE", "1"))
     assert blocked.metadata["code"] == "blocked-by-parked"
-    assert f"surefoot resolve {id_}" in blocked.reason
+    assert f"surefoot show {id_}" in blocked.reason
     assert project.apply(write("c.txt", "")).standing == "alive"
 
 
@@ -121,3 +122,28 @@ def test_gc_keeps_thirty_days_and_all_that_is_unsettled(project):
     project.run("gc", "--days", "0")
     assert project.undo().metadata["code"] == "collected"
     assert project.kept() == []
+
+
+def test_undo_stops_at_a_parked_change(project):
+    project.apply(write("first", ""))
+    park(project)
+    assert project.undo().metadata["code"] == "unsettled"
+    assert "first" in project.tree()
+
+
+def test_undo_goes_by_when_changes_ended(project):
+    inner = f"'{sys.executable}' -m surefoot apply {project.plan(write('a', 'inner'))}"
+    project.apply(write("a", "outer"), before=[inner])
+    assert project.undo().standing == "alive"
+    assert project.tree() == {"a": "inner"}
+
+
+def test_workspaces_that_share_a_state_folder_keep_their_changes_apart(project, monkeypatch):
+    monkeypatch.setenv("SUREFOOT_STATE", str(project.root.parent / "state"))
+    other = Project(project.root.parent / "other")
+    project.lay({"a.txt": "1"})
+    receipt = project.apply(delete("a.txt"), key="k")
+    assert {other.undo(id_).metadata["code"] for id_ in (None, receipt.id)} == {"nothing-to-undo"}
+    other.lay({"a.txt": "2"})
+    assert not other.apply(delete("a.txt"), key="k").replayed
+    assert Project(project.root.rename(project.root.parent / "moved")).undo().files == ["a.txt"]

@@ -12,7 +12,6 @@ from surefoot.cli.arguments import amount, text
 from surefoot.cli.presenting import conclude, open_workspace, print_preview
 from surefoot.cli.terminal import Terminal
 from surefoot.core import limits
-from surefoot.core.errors import Refused
 
 EXAMPLES = """examples:
   surefoot apply fix.patch --check 'pytest -q'
@@ -60,18 +59,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="print the diff, and change and run nothing")
 
 
-def _open(options: argparse.Namespace) -> BinaryIO:
-    if options.file == "-":
-        return sys.stdin.buffer
-    try:
-        return open(os.path.join(options.start, options.file), "rb")
-    except OSError as error:
-        message = f"{options.file} cannot be read: {error.strerror}."
-        raise Refused("bad-input", message, options.file) from error
+class _Path(os.PathLike[str]):
+    """`pathlib` would add a tenth to the command's start."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __fspath__(self) -> str:
+        return self._path
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
-    with open_workspace(options, terminal) as workspace, _open(options) as file:
+    file: _Path | BinaryIO | bytes = _Path(os.path.join(options.start, options.file))
+    if options.file == "-":
+        file = sys.stdin.buffer if sys.stdin else b""
+    with open_workspace(options, terminal) as workspace:
         if options.dry_run:
             return print_preview(terminal, workspace.preview(file))
         receipt = workspace.apply(

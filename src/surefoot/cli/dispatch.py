@@ -2,8 +2,6 @@
 
 import argparse
 import os
-import sys
-from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -68,8 +66,10 @@ def main(arguments: list[str]) -> int:
         code = codes.DONE
     except KeyboardInterrupt:
         code = codes.INTERRUPTED
-    with suppress(OSError):
-        sys.stdout.flush()
+    terminal.flush()
+    if terminal.lost_output and code == codes.DONE and not terminal.has_acted:
+        terminal.warn(f"The output could not be written: {terminal.lost_output}.")
+        return codes.REFUSED
     return code
 
 

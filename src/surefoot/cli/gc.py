@@ -1,7 +1,7 @@
 """Drop the saved files of old changes, which can then no longer be undone.
 
-Receipts stay, and so does all that an unsettled change needs and all that
-another process wrote."""
+Receipts stay, and so does all that an unsettled change needs and any displaced
+file that another process went on to write to."""
 
 import argparse
 

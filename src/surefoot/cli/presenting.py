@@ -35,8 +35,16 @@ def label(terminal: Terminal, receipt: Receipt, width: int = 0) -> str:
 
 def conclude(terminal: Terminal, receipt: Receipt) -> int:
     """Print the receipt of the command's own attempt, and return its exit code."""
+    terminal.has_acted = True
+    if not (terminal.as_json or receipt.replayed):
+        for each in receipt.metadata.get("recovered_first", ()):
+            ending = _LABELS.get(each["standing"], ("settled",))[0]
+            terminal.say(f"First recovered {inline(each['id'])}, which is now {ending}.")
     if receipt.replayed:
-        terminal.warn(f"This key was already applied as {receipt.id}. Nothing was done again.")
+        terminal.warn(
+            f"This key was already applied as {receipt.id}. Nothing was done now, "
+            "even if that change has been undone since."
+        )
     if terminal.as_json:
         terminal.document(receipt.to_dict())
     else:

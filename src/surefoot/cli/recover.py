@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
     with open_workspace(options, terminal) as workspace:
         receipts, unsettled = workspace.recover(), workspace.status()
+    terminal.has_acted = True
     if terminal.as_json:
         terminal.document(
             {

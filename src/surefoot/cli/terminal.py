@@ -35,6 +35,8 @@ class Terminal:
         self._shows_progress = capable and os.isatty(2)
         self._next_progress = time.monotonic() + _QUIET_SECONDS
         self._progress_shown = False
+        self.lost_output: str | None = None
+        self.has_acted = False  # then the exit code says what happened, whatever was printed
 
     def paint(self, colour: str, text: str) -> str:
         return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if self._coloured and colour else text
@@ -76,13 +78,19 @@ class Terminal:
             os.write(2, f"\r\x1b[K{line[: width - 1]}".encode(errors="backslashreplace"))
             self._progress_shown = True
 
-    def _write(self, stream: TextIO | None, data: bytes) -> None:
-        # A closed pipe must not turn a change that was kept into a failure.
-        with suppress(OSError):
+    def flush(self) -> None:
+        self._write(sys.stdout, b"", flush=True)
+
+    def _write(self, stream: TextIO | None, data: bytes, *, flush: bool = False) -> None:
+        try:
             if self._progress_shown:
                 self._progress_shown = False
                 os.write(2, b"\r\x1b[K")
             if stream is not None:
                 stream.buffer.write(data)
-                if stream is sys.stderr or self._is_terminal:
-                    stream.buffer.flush()
+                if flush or stream is sys.stderr or self._is_terminal:
+                    stream.flush()
+        except BrokenPipeError:  # the reader has all that it wants
+            pass
+        except OSError as error:
+            self.lost_output = error.strerror

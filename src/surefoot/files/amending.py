@@ -1,17 +1,14 @@
 """Takes what an `--after` command made of the targets as the change's after state."""
 
-import os
 from contextlib import closing
 
 from surefoot.core.errors import Refused
 from surefoot.files.evidence import Entry, leaf
 from surefoot.files.flushing import BULK_FILES, Flusher
 from surefoot.files.loading import Loader
-from surefoot.files.looking import READ_FLAGS
 from surefoot.files.preparing import save_images
 from surefoot.files.store import Store
-from surefoot.files.tree import parent_of
-from surefoot.files.versions import Version, same
+from surefoot.files.versions import same
 from surefoot.journal.attempt import Attempt
 
 
@@ -27,7 +24,7 @@ def amend(store: Store, attempt: Attempt, entries: list[Entry]) -> None:
                 continue
             try:
                 now = loader.load(entry.path, entry.shown)
-                _flush(store, entry.path, now, flusher)
+                flusher.target(entry.path, now)
             except (Refused, NotADirectoryError):
                 continue  # it cannot be saved, so it is left alone as somebody else's
             if now is leaf(now) and not same(now, entry.after):
@@ -39,18 +36,3 @@ def amend(store: Store, attempt: Attempt, entries: list[Entry]) -> None:
         attempt.commit(bundle)
         for index, entry in amended.items():
             entries[index] = entry
-
-
-def _flush(store: Store, path: str, now: Version | None, flusher: Flusher) -> None:
-    """Also if the content is the same: a formatter may have written it again, unflushed."""
-    try:
-        folder, name = store.tree.parent(path)
-    except FileNotFoundError:
-        return
-    flusher.folder(parent_of(path))
-    if now is not None and now.kind == "file":
-        fd = os.open(name, READ_FLAGS, dir_fd=folder)
-        try:
-            flusher.file(fd)
-        finally:
-            os.close(fd)

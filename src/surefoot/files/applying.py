@@ -35,6 +35,8 @@ class ApplyRequest(Request):
                 self.call["plan_hash"] = fingerprint(changes)
                 self._steps = [*changes]
         except Refused as refusal:
+            if isinstance(source, str) and "\n" not in source and os.path.isfile(source):
+                refusal.message += " A string is taken as the text itself; name a file by a Path."
             self.refusal = refusal
 
     def plan(self, draft: Draft) -> Body:
@@ -43,6 +45,8 @@ class ApplyRequest(Request):
 
 
 def _changes(source: Iterable[object]) -> list[Change]:
+    if isinstance(source, Change | dict):
+        raise TypeError("changes come in a list, and a plan as JSON text")
     changes = []
     for change in source:
         if not isinstance(change, Change):
@@ -75,6 +79,8 @@ def _read_bounded(file: BinaryIO) -> bytes:
     if size <= limits.INPUT_BYTES:
         step, size = max(size, limits.MIB), 0
         while size <= limits.INPUT_BYTES and (chunk := file.read(step)):
+            if not isinstance(chunk, bytes):
+                raise TypeError('open the file in binary mode, with "rb"')
             chunks.append(chunk)
             step, size = limits.MIB, size + len(chunk)
     if size > limits.INPUT_BYTES:

@@ -1,15 +1,14 @@
 """`gc`: drops the images and displaced files of old, settled operations. Events always stay."""
 
-import os
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 from surefoot.core.clock import iso
 from surefoot.core.errors import SurefootError
 from surefoot.core.events import Body
 from surefoot.core.operations import Settlement
-from surefoot.files.evidence import leaf
+from surefoot.files.evidence import Entry, leaf
 from surefoot.files.history import Past
 from surefoot.files.looking import look
 from surefoot.files.renaming import Place
@@ -73,29 +72,33 @@ class Collection:
             # The view is only a hint: the events decide.
             if past.operation != row or past.operation.state == "corrupt":
                 return False
-            entries, freed = past.entries(), has_inline
+            entries, freed = past.trusted_entries(), has_inline
             for name in names:
                 slot, part = Place(self._site.journal.kept, name), name.split("-")[2][:6]
-                status = slot.status()
-                if status is None:
-                    continue
                 if part.isdigit() and int(part) < len(entries):
-                    entry = entries[int(part)]
-                    known = (leaf(entry.before), leaf(entry.after))
-                    held = look(*slot, *known)
-                    if not (
-                        held
-                        and any(same(held, v) for v in known)
-                        and past.store.discard(slot, held)
-                    ):
-                        file = os.path.join(self._site.journal.kept_folder, name)
-                        self._kept.append({"path": entry.path, "file": file})
-                        continue
-                else:
+                    freed |= self._drop_displaced(
+                        past, slot, entries[int(part)]._replace(beside=None)
+                    )
+                elif status := slot.status():
                     slot.unlink()
-                self._bytes, freed = self._bytes + status.st_size, True
+                    self._bytes, freed = self._bytes + status.st_size, True
+            for index, entry in enumerate(entries):
+                if entry.beside is not None:
+                    with suppress(FileNotFoundError, NotADirectoryError):
+                        past.store.tree.only("")
+                        self._drop_displaced(past, past.store.slot(index, entry), entry)
         self._operations += freed
         return True
+
+    def _drop_displaced(self, past: Past, slot: Place, entry: Entry) -> bool:
+        known = (leaf(entry.before), leaf(entry.after))
+        if (held := look(*slot, *known)) is None:
+            return False
+        if any(same(held, version) for version in known) and past.store.discard(slot, held):
+            self._bytes += held.size
+            return True
+        self._kept.append({"path": entry.path, "file": past.store.path_of(slot, entry)})
+        return False
 
     def _settlement(self, cause: SurefootError | None) -> Settlement:
         """What is gone was due to go, so a collection that stopped early is still kept."""

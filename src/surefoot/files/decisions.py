@@ -63,4 +63,6 @@ def describe(entry: Entry, seen: Seen) -> str:
         return "was removed by another process"
     if all(version is None or version.kind != seen.kind for version in (entry.before, entry.after)):
         return f"has become a {seen.kind}"
+    if any(version and version[:3] == seen[:3] for version in (entry.before, entry.after)):
+        return f"had its mode changed to {seen.mode:04o} by another process"
     return "was changed by another process"

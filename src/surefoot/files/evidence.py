@@ -12,6 +12,8 @@ PROTOCOL = 1
 
 
 class Entry(NamedTuple):
+    """Stored by position, like `Version`: a new field goes last, with a default."""
+
     path: str
     before: Version | None
     after: Version | None
@@ -42,6 +44,7 @@ class Entry(NamedTuple):
 class Evidence(TypedDict):
     protocol: int
     root: tuple[int, int]  # inode number and birth time, which survive a move and a reboot
+    folder: str  # where the root was; compared, and never opened
     checked: bool  # commands must pass before the change may stay
     entries: list[Entry]
 

@@ -3,7 +3,9 @@
 import os
 
 from surefoot.files import syscalls
-from surefoot.files.tree import Tree
+from surefoot.files.looking import READ_FLAGS
+from surefoot.files.tree import Tree, parent_of
+from surefoot.files.versions import Version
 from surefoot.journal.disk import flush
 
 BULK_FILES = 16
@@ -29,6 +31,20 @@ class Flusher:
             self._folders.add(path)
             if self._bulk:
                 self._covers(self._tree.folder(path))
+
+    def target(self, path: str, version: Version | None) -> None:
+        """Flush what another program left at a path, and its folder."""
+        try:
+            folder, name = self._tree.parent(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        self.folder(parent_of(path))
+        if version is not None and version.kind == "file":
+            fd = os.open(name, READ_FLAGS, dir_fd=folder)
+            try:
+                self.file(fd)
+            finally:
+                os.close(fd)
 
     def forget(self, path: str) -> None:
         """The folder is gone, and flushing its parent says so."""

@@ -48,6 +48,9 @@ class Past:
             message = f"{self.id} is corrupt: {resolve(self.events).fault}. Run `surefoot doctor`."
             raise CorruptState("corrupt-operation", message)
 
+    def is_of_this_workspace(self) -> bool:
+        return all(self._site.owns(each["evidence"]) for each in facts(self.events, "prepared"))
+
     def receipt(self) -> Receipt | None:
         return next((Receipt(body["line"]) for body in facts(self.events, "receipt")), None)
 
@@ -77,10 +80,11 @@ class Past:
 
     def strays(self) -> list[dict[str, str]]:
         """Displaced files, hashed again, that turn out to hold what somebody else wrote."""
+        state = self._site.state_inside
         return [
             {"path": entry.path, "file": file}
-            for index, entry in enumerate(self.trusted_entries())
-            if not entry.is_folder
+            for index, entry in enumerate(self.entries())
+            if not entry.is_folder and not (entry.beside and fault_in(entry.beside, state))
             for file in self.store.strays(index, entry)
         ]
 

@@ -69,7 +69,6 @@ class Hold:
         return (
             status.st_mode == stat.S_IFREG | expected.mode
             and status.st_size == expected.size
-            and status.st_nlink == 1
             and digest(self._fd, expected.size) == expected.sha256
         )
 

@@ -1,7 +1,7 @@
 """Takes a dispatched change wholly forward or wholly backward, for its owner or for recovery."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from surefoot.core.errors import SurefootError
 from surefoot.files import decisions, renaming
@@ -59,7 +59,8 @@ class Landing:
 
     def confirm(self) -> None:
         """Commands have run, and others have had time to write."""
-        for index, seen in self._look(range(len(self._entries))).items():
+        found = self._look(range(len(self._entries)))
+        for index, seen in found.items():
             entry = self._entries[index]
             if self._store.strays(index, entry):
                 message = f"{entry.shown} was written to by a process that had it open."
@@ -69,6 +70,11 @@ class Landing:
                     message = f"{entry.shown} was put back as it was by another process."
                     raise Setback("conflict", message, entry.shown)
                 self.findings.conflicts[index] = decisions.describe(entry, seen)
+        # A command may have written the same bytes again, as `git stash` and `pop` do.
+        with closing(Flusher(self._store.tree, len(found) > BULK_FILES)) as flusher:
+            for index in found.keys() - self.findings.conflicts.keys():
+                flusher.target(self._entries[index].path, self._entries[index].after)
+            flusher.finish()
 
     def redo(self) -> None:
         """Recovery's way forward. Raises, for a rollback, if that turns out to be closed."""
@@ -106,9 +112,11 @@ class Landing:
         flusher = Flusher(self._store.tree, len(self._entries) > BULK_FILES)
         for index, entry in enumerate(self._entries):
             if not (uneventful and entry.beside is None) and not entry.is_folder:
-                with suppress(OSError):  # `gc` looks again
-                    self._store.tree.only("")
-                    self._clean(index, entry, flusher)
+                for _ in range(2):  # after that, `gc` looks again
+                    with suppress(OSError):
+                        self._store.tree.only("")
+                        self._clean(index, entry, flusher)
+                        break
         with suppress(OSError):
             flusher.finish()
             if self.findings.kept:
@@ -131,11 +139,16 @@ class Landing:
         if way == "forward" and findings.parked:
             return
         folders = [step for step in steps.items() if step[1].involves_folder]
-        progress, stage = self._store.site.progress, "redoing" if way == "forward" else "restoring"
+        stage = "redoing" if way == "forward" else "restoring"
+
+        def tick(done: int) -> None:
+            with suppress(Exception):  # the caller's function has no say in how this ends
+                self._store.site.progress(stage, done, len(files) + len(folders))
+
         self._swapper.run(
             files,
             folders,
-            lambda done: progress(stage, done, len(files) + len(folders)),
+            tick,
             persevere=way == "backward",
             # What is already in place may not have been flushed by whoever put it there.
             also_flush=sorted({parent_of(entry.path) for entry in self._entries}),

@@ -84,6 +84,7 @@ class Preparation:
             prepared["evidence"] = Evidence(
                 protocol=PROTOCOL,
                 root=self._store.site.identity,
+                folder=self._store.site.root,
                 checked=count > 0,
                 entries=entries,
             )

@@ -79,6 +79,9 @@ class Report:
         counts.pop("unchanged", None)
         summary = ", ".join(f"{count} {change}" for change, count in sorted(counts.items()))
         reason = f"{self.prepared.get('reason', '')} Files: {summary or 'none changed'}.".lstrip()
+        if findings.conflicts:
+            index, why = min(findings.conflicts.items())
+            reason += f" Since then, {entries[index].shown} {why}{_more(findings.conflicts)}."
         if findings.recovered:
             reason += " Finished by recovery."
         fields = self._fields("alive", reason, {}, _KEPT)
@@ -108,12 +111,14 @@ class Report:
         reason = f"{cause.message} " if cause else ""
         if findings.parked:
             index, why = min(findings.parked.items())
-            more = f" (and {len(findings.parked) - 1} more)" if len(findings.parked) > 1 else ""
+            more = _more(findings.parked)
             reason += (
                 f"Parked: {entries[index].shown} {why}{more}. Look with `surefoot show {self._id}`,"
                 f" then run `surefoot resolve {self._id} --why TEXT` with --keep, --restore or"
                 " --finish."
             )
+            if findings.conflicts and cause and cause.code in ("check-failed", "build-failed"):
+                reason += " A command that rewrites the change's files belongs in --after."
             metadata["parked"] = _causes(entries, findings.parked)
             fields = self._fields("compensation_failed", reason, metadata, _PARKED)
         else:
@@ -194,6 +199,10 @@ class Report:
                 for number, (activity, at) in enumerate(timeline, 1)
             ],
         }
+
+
+def _more(causes: Mapping[int, str]) -> str:
+    return f" (and {len(causes) - 1} more)" if len(causes) > 1 else ""
 
 
 def _causes(entries: Sequence[Entry], causes: Mapping[int, str]) -> list[Body]:

@@ -48,7 +48,9 @@ class ResolveRequest(Request):
                 forward = self._choice == "finish"
                 entries = [entry for entry in past.trusted_entries() if entry.changes]
                 restore(draft, past, [(e.path, e.after if forward else e.before) for e in entries])
+            strays = past.strays() if past.operation.state == "parked" else []
         return {
+            "details": {"kept": strays},
             "subject": self._id,
             "reason": f"Resolved {self._id}: {RESULTS[self._choice]}.",
             "releases": (self._id, RESULTS[self._choice]),

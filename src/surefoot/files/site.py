@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from surefoot.core.events import Body
 from surefoot.files import syscalls
 from surefoot.files.tree import FOLDER_FLAGS, Tree, parent_of
 from surefoot.journal.journal import Journal
@@ -23,6 +24,7 @@ class Site:
         self.progress: Progress = progress or (lambda stage, done, total: None)
         inside = os.path.relpath(journal.folder, root)
         self.state_inside = None if inside.partition("/")[0] == ".." else inside
+        self._state_may_be_shared = not self.state_inside and "SUREFOOT_STATE" in os.environ
         self.root_fd = os.open(root, FOLDER_FLAGS)
         self._status = os.fstat(self.root_fd)
         self.identity = (self._status.st_ino, syscalls.extended(self.root_fd).born_ns)
@@ -37,6 +39,14 @@ class Site:
     def announce(self, stage: str) -> None:
         """Progress that has no count."""
         self.progress(stage, 0, 0)
+
+    def owns(self, evidence: Body) -> bool:
+        """Whether a settled change was made here. Only a chosen state folder can have others'."""
+        return (
+            not self._state_may_be_shared
+            or evidence.get("folder") == self.root
+            or evidence.get("root") == list(self.identity)
+        )
 
     def is_root(self, absolute: str) -> bool:
         try:

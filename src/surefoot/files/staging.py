@@ -91,6 +91,11 @@ class Stager:
         return entry._replace(beside=anchor)
 
 
+def beside_their_targets(entries: list[Entry]) -> list[Entry]:
+    made_or_removed = {entry.path for entry in entries}
+    return [entry._replace(beside=_anchor(entry.path, made_or_removed)) for entry in entries]
+
+
 def _anchor(path: str, made_or_removed: set[str]) -> str:
     """The nearest folder that is there both before and after the change."""
     folder = parent_of(path)

@@ -5,6 +5,7 @@ Names start with the owner and the operation, so that a sweep can tell whose the
 """
 
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
@@ -18,9 +19,11 @@ from surefoot.files.renaming import ASIDE, Place
 from surefoot.files.site import Site
 from surefoot.files.tree import Tree
 from surefoot.files.versions import Version, same
+from surefoot.journal.disk import flush
 from surefoot.journal.reading import ID_PREFIX
 
 _BESIDE = ".sf-"
+_ABORTED = "undone"
 
 
 def owner_and_id(name: str) -> tuple[str, str] | None:
@@ -39,7 +42,8 @@ class Store:
         # Evidence can come with a clone, so it is not trusted to spell a name.
         self._prefix = f"{owner}-{id_.removeprefix(ID_PREFIX)}-".replace("/", "_")
         self._saved: SavedImages | None = None
-        self._bundles = 0
+        # Open for as long as this object lives, in case a command removes the state folder.
+        self._bundles: list[int] = []
 
     def slot(self, index: int, entry: Entry) -> Place:
         if entry.beside is None:
@@ -52,8 +56,17 @@ class Store:
     def drop_bundles(self) -> None:
         """Remove the bundle files that this object made."""
         while self._bundles:
-            self._bundles -= 1
-            Place(self.site.journal.kept, self._bundle_name(self._bundles)).unlink()
+            os.close(self._bundles.pop())
+            Place(self.site.journal.kept, self._bundle_name(len(self._bundles))).unlink()
+
+    def mark_aborted(self) -> None:
+        """For when the journal cannot record that. An empty file needs no free block."""
+        kept = self.site.journal.kept
+        os.close(os.open(self._prefix + _ABORTED, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=kept))
+        flush(kept)
+
+    def is_marked_aborted(self) -> bool:
+        return Place(self.site.journal.kept, self._prefix + _ABORTED).status() is not None
 
     def content(self, version: Version, path: str) -> Iterator[bytes]:
         """A saved image. Raises Refused at its end if it is missing or altered."""
@@ -120,14 +133,16 @@ class Store:
         return f"{self._prefix}i{number:05d}"
 
     def _create_bundle(self) -> int:
-        name, flags = self._bundle_name(self._bundles), os.O_RDWR | os.O_CREAT | os.O_EXCL
-        fd = os.open(name, flags, 0o600, dir_fd=self.site.journal.kept)
-        self._bundles += 1
-        return fd
+        name, flags = self._bundle_name(len(self._bundles)), os.O_RDWR | os.O_CREAT | os.O_EXCL
+        if not self._bundles:
+            weakref.finalize(self, _close_all, self._bundles)
+        self._bundles.append(os.open(name, flags, 0o600, dir_fd=self.site.journal.kept))
+        return os.dup(self._bundles[-1])
 
     def _open_bundles(self) -> Iterator[int]:
+        yield from map(os.dup, self._bundles)
         with suppress(FileNotFoundError):
-            for number in count():
+            for number in count(len(self._bundles)):
                 path = f"{self.site.journal.kept_folder}/{self._bundle_name(number)}"
                 yield os.open(path, READ_FLAGS)
 
@@ -137,6 +152,11 @@ class Store:
             if name.startswith(prefix):
                 with suppress(FileNotFoundError):
                     Place(folder, name).unlink()
+
+
+def _close_all(fds: list[int]) -> None:
+    while fds:
+        os.close(fds.pop())
 
 
 def list_folder(folder: int) -> list[str]:

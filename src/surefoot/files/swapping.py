@@ -40,6 +40,7 @@ class Swapper:
         self.touched: set[int] = set()  # may have changed; added before the call that changes it
         self.faults: dict[int, Exception] = {}
         self.leased = self.exchanged = True
+        self._persevering = False
 
     def run(
         self,
@@ -52,7 +53,7 @@ class Swapper:
     ) -> None:
         """Take each entry from before to after, durably. Stops at a fault unless `persevere`."""
         self._tree.close()  # a folder opened before T1 may have been moved away since
-        self.faults, self._folder_inodes = {}, {}
+        self.faults, self._folder_inodes, self._persevering = {}, {}, persevere
         flusher = Flusher(self._tree, len(files) + len(folders) + len(also_flush) > BULK_FILES)
         removals = [step for step in files if leaf(step[1].after) is None]
         arrivals = [step for step in files if leaf(step[1].after) is not None]
@@ -101,6 +102,9 @@ class Swapper:
         try:
             if hold.wanted_by_a_writer():
                 raise changed()
+            # Going back, the other name keeps the content that it was linked to.
+            if hold.status and hold.status.st_nlink > 1 and not self._persevering:
+                raise Conflict("was given a hard link by another process")
             self.leased &= hold.leased or expected.kind == "link"
             self.touched.add(index)
             if wanted is None:

@@ -7,6 +7,7 @@ from surefoot.files.renaming import Place
 from surefoot.files.store import list_folder, owner_and_id
 from surefoot.journal import owners
 from surefoot.journal.journal import Journal
+from surefoot.receipts.folder import mentions
 
 
 def sweep(journal: Journal, *, thorough: bool) -> None:
@@ -24,14 +25,25 @@ def sweep(journal: Journal, *, thorough: bool) -> None:
         if whose not in orphaned:
             # In this order: once its owner is dead, an operation can no longer be dispatched.
             orphaned[whose] = not owners.is_alive(folder, whose[0]) and _undispatched(
-                journal, whose[1]
+                journal, *whose
             )
         if orphaned[whose]:
             with suppress(FileNotFoundError):
                 Place(journal.kept, name).unlink()
     for owner in dead:
-        owners.is_alive(folder, owner, bury=True)
+        if not _outlived_journal(journal, owner):
+            owners.is_alive(folder, owner, bury=True)
 
 
-def _undispatched(journal: Journal, id_: str) -> bool:
-    return journal.reader.event_types(id_) <= {"called", "noted", "decided", "receipt"}
+def _undispatched(journal: Journal, owner: str, id_: str) -> bool:
+    """A journal from a backup knows nothing of later operations either, and those files stay."""
+    if types := journal.reader.event_types(id_):
+        return types <= {"called", "noted", "decided", "receipt"} and journal.reader.is_intact(id_)
+    if owners.last_marked(journal.owners_folder, owner) is None:
+        return not mentions(journal.receipts_folder, id_)
+    return not _outlived_journal(journal, owner)
+
+
+def _outlived_journal(journal: Journal, owner: str) -> bool:
+    id_ = owners.last_marked(journal.owners_folder, owner)
+    return bool(id_ and not journal.reader.event_types(id_))

@@ -19,6 +19,7 @@ from surefoot.files.preparing import Preparation
 from surefoot.files.reporting import Findings, Report, as_cause
 from surefoot.files.requests import Commands, Request
 from surefoot.files.site import Site
+from surefoot.files.staging import beside_their_targets
 from surefoot.files.store import Store
 from surefoot.journal import cancellation
 from surefoot.journal.attempt import Attempt
@@ -85,8 +86,9 @@ class FileTransaction:
                 return self._report().not_kept(self._entries, findings, None)
         landing = Landing(self._store, self._entries, recovering=True)
         aborted = self._attempt.notes("aborted")
-        if decisions.direction(evidence["checked"], bool(aborted)) == "backward":
-            cause = SurefootError("interrupted", "Its process died before its checks had passed.")
+        had_turned_back = bool(aborted) or self._store.is_marked_aborted()
+        if decisions.direction(evidence["checked"], had_turned_back) == "backward":
+            cause = SurefootError("interrupted", "Its process stopped before the change was kept.")
             if aborted:
                 cause = SurefootError(aborted[0]["code"], aborted[0]["message"], aborted[0]["path"])
             return self._roll_back(landing, cause)
@@ -102,13 +104,18 @@ class FileTransaction:
 
     def _roll_back(self, landing: Landing, cause: SurefootError) -> Settlement:
         if not self._attempt.notes("aborted"):
-            # First, so that a crash from here on is never redone. If it fails, T2 carries it.
+            # First, so that a crash from here on is never redone.
             self._attempt.note(
                 "aborted", {"code": cause.code, "message": cause.message, "path": cause.path}
             )
-            with suppress(SurefootError):
+            try:
                 self._attempt.commit()
+            except SurefootError:
+                with suppress(OSError):
+                    self._store.mark_aborted()
         with closing(self._store):
+            if self._site.journal.was_removed():
+                self._entries[:] = beside_their_targets(self._entries)
             landing.roll_back()
             landing.clean_up(kept=False)
         return self._report().not_kept(self._entries, landing.findings, cause)
@@ -149,6 +156,8 @@ class FileTransaction:
             if earlier.result not in ("alive", "finished"):
                 continue
             events = reader.events(earlier.id)
+            if not all(self._site.owns(each["evidence"]) for each in facts(events, "prepared")):
+                continue
             if any(events[0].body.get(h) != call.get(h) for h in ("source_hash", "plan_hash")):
                 message = f"{earlier.id} used this key for a different change. Use a new key."
                 raise Refused("key-reused", message)
@@ -173,7 +182,15 @@ class FileTransaction:
                 os.path.join(self._site.root, self._site.start),
                 self._commands.timeout,
             )
-            run_recorded(self._attempt, kind, command, folder, timeout, self._site.announce)
+            try:
+                run_recorded(self._attempt, kind, command, folder, timeout, self._site.announce)
+            finally:
+                if self._site.journal.was_removed():
+                    raise SurefootError(
+                        "state-removed",
+                        f"`{command}` removed {self._site.journal.folder}, with all history and "
+                        "this receipt. Set SUREFOOT_STATE to a folder out of its reach.",
+                    )
 
     def _report(self) -> Report:
         attempt = self._attempt

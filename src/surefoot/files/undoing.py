@@ -60,13 +60,23 @@ class UndoRequest(Request):
         reader = self._site.journal.reader
         chosen = self._named()
         undone: dict[str, set[str]] = {}
-        for operation in reader.newest_first(completed_only=True):
+        if chosen is None:
+            self._stop_if_recovery_went_back()
+        for operation in reader.newest_first():
             is_chosen = chosen is not None and operation.id == chosen.id
-            if operation.kind != KIND or operation.result not in _IN_EFFECT:
+            if operation.kind != KIND or (chosen and not is_chosen and operation.name != "undo"):
                 continue
-            if chosen and not is_chosen and operation.name != "undo":
+            if operation.state == "not-dispatched":
                 continue
             past = Past(self._site, operation.id)
+            if not past.is_of_this_workspace():
+                continue
+            if chosen is None and past.operation.needs_person and not within:
+                past.require_intact()
+                message = f"The newest change, {past.id}, is parked. See `surefoot status`."
+                raise Refused("unsettled", message)
+            if past.operation.result not in _IN_EFFECT:
+                continue
             gone = undone.get(operation.id, ())
             entries = [entry for entry in past.trusted_entries() if entry.path not in gone]
             if operation.name == "undo" and not is_chosen:
@@ -79,6 +89,16 @@ class UndoRequest(Request):
         where = f" in {', '.join(self._paths)}" if self._paths else ""
         raise Refused("nothing-to-undo", f"{what} nothing left to undo{where}. See `surefoot log`.")
 
+    def _stop_if_recovery_went_back(self) -> None:
+        """The caller most likely meant that change, not the one before it."""
+        for each in self.call.get("details", {}).get("recovered_first", ()):
+            if each["standing"] == "compensated":
+                raise Refused(
+                    "recovered-instead",
+                    f"{each['id']} had been interrupted, and recovery has just rolled it back. Run "
+                    "`surefoot undo` again to go further back.",
+                )
+
     def _named(self) -> Operation | None:
         if self._id is None:
             return None
@@ -87,7 +107,8 @@ class UndoRequest(Request):
         if past.operation.open:
             message = f"{past.id} is not settled, so it cannot be undone. See `surefoot status`."
             raise Refused("unsettled", message)
-        if past.operation.kind != KIND or past.operation.result not in _IN_EFFECT:
+        in_effect = past.operation.kind == KIND and past.operation.result in _IN_EFFECT
+        if not (in_effect and past.is_of_this_workspace()):
             raise Refused("nothing-to-undo", f"{past.id} left no change in the workspace.")
         return past.operation
 

@@ -33,13 +33,18 @@ class Attempt:
 
     @classmethod
     def start(cls, journal: Journal, kind: str, call: Body) -> "Attempt":
-        call = {**call, "owner": journal.writer.owner.id, "started": time.time_ns()}
-        return cls(journal, writing.History(ID_PREFIX + os.urandom(8).hex(), kind, []), call)
+        """It counts as running until `end`."""
+        id_ = ID_PREFIX + os.urandom(8).hex()
+        call = {**call, "owner": journal.writer.begin(id_), "started": time.time_ns()}
+        return cls(journal, writing.History(id_, kind, []), call)
 
     @classmethod
     def resume(cls, journal: Journal, events: list[Event]) -> "Attempt":
         first = events[0]
         return cls(journal, writing.History(first.operation, first.kind, events), first.body)
+
+    def end(self) -> None:
+        self.journal.writer.end(self.id, not self.events or self.events[-1].type == "receipt")
 
     def note(self, name: str, body: Body) -> None:
         """Record something with the next commit."""
@@ -60,7 +65,10 @@ class Attempt:
             self._waiting = []
 
     def dispatch(self, preparation: Body, guard: Guard, bundle: bytes | None, reserve: int) -> None:
-        """T1. `guard` runs inside the commit, and raises to prevent it."""
+        """T1. `guard` runs inside the commit, and raises to prevent it.
+
+        `reserve` is the room that T2 needs. Only what frees room asks for none, and may take it.
+        """
         executor = {"executor": "host", "user": os.geteuid()}
         facts = [*self._waiting, ("prepared", preparation), ("dispatched", executor)]
 
@@ -70,11 +78,12 @@ class Attempt:
 
         self.journal.database.reserve.ensure(reserve)
         try:
-            self.events += self.journal.database.write(work, may_use_reserve=False)
+            self.events += self.journal.database.write(work, may_use_reserve=not reserve)
         except JournalFailure:
             self._dispatch_in_doubt = True
             raise
         self._waiting, self.dispatched = [], True
+        self.journal.writer.running[self.id].mark(self.id)
 
     def settle(self, settlement: Settlement) -> Receipt:
         """T2. Its commit also overwrites whatever a failed T1 left in the write-ahead log."""

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from surefoot.core.errors import Refused
@@ -22,12 +22,31 @@ class Writer:
     def __init__(self, folder: str, reader: Reader) -> None:
         self.kept = os.open(f"{folder}/{schema.KEPT}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         self.publisher = Publisher(f"{folder}/{schema.RECEIPTS}", reader)
-        self.owner = owners.Owner(f"{folder}/{schema.OWNERS}")
-        self.running: set[str] = set()
+        self._owners_folder = f"{folder}/{schema.OWNERS}"
+        self.owner = owners.Owner(self._owners_folder)
+        self.running: dict[str, owners.Owner] = {}
+        self._lock = threading.Lock()
         self.swept = False
 
+    def begin(self, id_: str) -> str:
+        """Returns the operation's owner."""
+        with self._lock:
+            owner = self.running[id_] = self.owner
+        return owner.id
+
+    def end(self, id_: str, settled: bool) -> None:
+        """An owner that left something unsettled retires, so that others may take that over."""
+        with self._lock:
+            owner = self.running.pop(id_)
+            if not settled and owner is self.owner:
+                with suppress(OSError):
+                    self.owner = owners.Owner(self._owners_folder)
+            if owner is not self.owner and owner not in self.running.values():
+                owner.close()
+
     def close(self) -> None:
-        self.owner.close()
+        for owner in {self.owner, *self.running.values()}:
+            owner.close()
         self.publisher.close()
         os.close(self.kept)
 
@@ -60,6 +79,10 @@ class Journal:
     @property
     def kept(self) -> int:
         return self.writer.kept
+
+    def was_removed(self) -> bool:
+        """Its open files would go on taking commits that nobody could read."""
+        return not os.fstat(self.kept).st_nlink
 
     def is_running(self, operation: Operation) -> bool:
         """Whether its owner may still act on it. False only if that is proved."""

@@ -63,14 +63,18 @@ class Lifecycle:
 
     def perform(self, kind: str, call: Body, request: object, wait: float) -> Receipt:
         with cancellation.Deferred():
-            running = self._journal.writer.running
-            snapshot = self._recovered_snapshot()
+            if self._journal.was_removed():
+                message = f"{self._journal.folder} was removed. Open the workspace again."
+                raise CorruptState("missing-journal", message, self._journal.folder)
+            snapshot, recovered = self._recovered_snapshot()
+            if recovered:
+                first = [{"id": each.id, "standing": each.standing} for each in recovered]
+                call["details"] = {**call.get("details", {}), "recovered_first": first}
             attempt = Attempt.start(self._journal, kind, call)
-            running.add(attempt.id)
             try:
                 return self._run(attempt, self._contracts[kind](attempt), request, snapshot, wait)
             finally:
-                running.discard(attempt.id)
+                attempt.end()
 
     def recover(self) -> list[Receipt]:
         """Settle every operation whose owner is provably dead, one at a time."""
@@ -102,7 +106,7 @@ class Lifecycle:
                 return contract.prepare(request, snapshot)
             except Blocked as blocked:
                 self._wait_for(blocked, deadline)
-            snapshot = self._recovered_snapshot()
+            snapshot, _ = self._recovered_snapshot()
 
     def _wait_for(self, blocked: Blocked, deadline: float) -> None:
         id_, pause = blocked.operation.id, 0.0005
@@ -111,7 +115,7 @@ class Lifecycle:
                 raise Refused(
                     f"blocked-by-{other.state}",
                     f"{blocked}, which is {other.state}. Look with `surefoot show {id_}`, then "
-                    f"settle it with `surefoot resolve {id_}`.",
+                    "settle it as `surefoot resolve --help` explains.",
                     blocked.path,
                 )
             if not self._journal.is_running(other):
@@ -127,12 +131,12 @@ class Lifecycle:
             time.sleep(pause)
             pause = min(pause * 2, 0.05)
 
-    def _recovered_snapshot(self) -> Snapshot:
+    def _recovered_snapshot(self) -> tuple[Snapshot, list[Receipt]]:
         snapshot = self._journal.reader.snapshot()
-        if snapshot.open and self._abandoned(snapshot):
-            self.recover()
-            snapshot = self._journal.reader.snapshot()
-        return snapshot
+        if not (snapshot.open and self._abandoned(snapshot)):
+            return snapshot, []
+        recovered = self.recover()
+        return self._journal.reader.snapshot(), recovered
 
     def _abandoned(self, snapshot: Snapshot) -> list[Operation]:
         is_running = self._journal.is_running

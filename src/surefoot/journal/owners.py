@@ -18,12 +18,26 @@ class Owner:
                 return
             os.close(self._fd)
 
+    def mark(self, id_: str) -> None:
+        """Name the operation dispatched last, so that a journal that lacks it is seen to be old."""
+        with suppress(OSError):
+            os.pwrite(self._fd, id_.encode(), 0)
+
     def close(self) -> None:
         """In a forked child this only lets go, so that the child keeps nobody alive."""
         if os.getpid() == self._process:
             with suppress(OSError):  # the next sweep removes it
                 os.unlink(self._path)
         os.close(self._fd)
+
+
+def last_marked(folder: str, owner: str) -> str | None:
+    """Empty if it dispatched nothing; None if its file is gone."""
+    try:
+        with open(f"{folder}/{owner}", "rb") as file:
+            return file.read(64).strip(b"\0").decode(errors="replace")
+    except FileNotFoundError:
+        return None
 
 
 def is_alive(folder: str, owner: str, *, bury: bool = False) -> bool:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from surefoot.core.errors import CorruptState, Refused
 from surefoot.core.events import Event, from_stored
-from surefoot.core.operations import Operation
+from surefoot.core.operations import Operation, summarise
 from surefoot.core.receipt import Receipt
+from surefoot.core.resolver import resolve
 
 ID_PREFIX = "rcpt_"
 _PAGE = 64
@@ -49,13 +50,19 @@ class Reader:
         found = self._operations("seq = (SELECT min(seq) FROM events WHERE operation = ?)", id_)
         return found[0] if found else None
 
-    def newest_first(self, *, completed_only: bool = False) -> Iterator[Operation]:
-        condition, before = "state = 'completed' AND " if completed_only else "", _LAST_SEQ
-        while page := self._operations(
-            f"{condition}seq < ? ORDER BY seq DESC LIMIT {_PAGE}", before
-        ):
-            yield from page
-            before = page[-1].seq
+    def newest_first(self) -> Iterator[Operation]:
+        """Those with a receipt, in the order of the receipts: the order in which files changed."""
+        query = (
+            "SELECT receipt.seq, operation, operations.* FROM events AS receipt"
+            " LEFT JOIN operations ON"
+            " operations.seq = (SELECT min(seq) FROM events WHERE operation = receipt.operation)"
+            " WHERE type = 'receipt' AND receipt.seq < ? ORDER BY receipt.seq DESC LIMIT ?"
+        )
+        before, count = _LAST_SEQ, 4
+        while page := self._rows(query, (before, count)):
+            for _, id_, *row in page:
+                yield Operation._make(row) if row[0] else summarise(self.events(id_))
+            before, count = page[-1][0], _PAGE
 
     def events(self, id_: str) -> list[Event]:
         rows = self._rows("SELECT * FROM events WHERE operation = ? ORDER BY seq", (id_,))
@@ -63,6 +70,9 @@ class Reader:
 
     def event_types(self, id_: str) -> set[str]:
         return {row[0] for row in self._rows("SELECT type FROM events WHERE operation = ?", (id_,))}
+
+    def is_intact(self, id_: str) -> bool:
+        return resolve(self.events(id_)).state != "corrupt"
 
     def complete_id(self, text: str) -> str:
         """The one id that starts with `text`, whose prefix may be left out."""

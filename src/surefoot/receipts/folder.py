@@ -18,6 +18,14 @@ def day_files(folder: str) -> list[str]:
     return [f"{folder}/{name}" for name in sorted(os.listdir(folder)) if name.endswith(_SUFFIX)]
 
 
+def mentions(folder: str, id_: str) -> bool:
+    for path in day_files(folder):
+        with open(path, "rb") as file:
+            if any(id_.encode() in line for line in file):
+                return True
+    return False
+
+
 def parse(line: bytes) -> Body | None:
     try:
         fields = json.loads(line)
