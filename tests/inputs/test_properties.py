@@ -3,6 +3,7 @@
 import hashlib
 import time
 
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from inputs.bench import (
@@ -17,6 +18,7 @@ from inputs.bench import (
     scratch,
     tree_of,
 )
+from inputs.samples import SAMPLES, TREE
 
 from surefoot.files.diffing import render
 from surefoot.files.inputs.patching import apply_hunks
@@ -109,34 +111,17 @@ def test_a_large_repetitive_file_renders_and_patches_in_bounded_time():
     assert time.process_time() - started < 5
 
 
-TREE = {"f": b"a\r\nb\nc", "g": b"x\n"}
-DIFF = (
-    b"diff --git a/f b/f\nindex 1234567..89abcde 100644\n--- a/f\n+++ b/f\n@@ -1,3 +1,3 @@\n"
-    b" a\r\n-b\n+B\n c\n\\ No newline at end of file\n"
-    b'diff --git a/g "b/\\303"\nold mode 100644\nnew mode 100755\n'
-    b'rename from g\nrename to "\\303"\n'
-    b"diff --git a/n b/n\nnew file mode 100644\nindex " + b"0" * 40 + b".."
-    b"f76dd238ade08917e6712764a16a22005a50573d\nGIT binary patch\nliteral 1\nIcmZPo000310RR91\n\n"
-)
-SEEDS = [
-    DIFF,
-    b"From 1 Mon Sep 17 00:00:00 2001\nSubject: x\n\n---\n 3 files changed\n\n"
-    + DIFF
-    + b"-- \n2\n",
-    b"```\n--- o/g\t2020-01-01\n+++ n/g\t1970-01-01 00:00:00.0 +0000\n@@ -1 +0,0 @@\n-x\n```\n",
-    b"*** Begin Patch\n*** Update File: f\n*** Move to: h\n@@ a\n-b\n+B\n c\n*** End of File\n"
-    b"*** Add File: n\n+n\n*** Delete File: g\n*** End Patch\n",
-    b'{"changes": [\n{"op": "edit", "path": "f", "old": "a\\nb", "new": "", "all": true},\n'
-    b'{"op": "write", "path": "n", "content_base64": "AAE=", "mode": "0644"}\n]}',
-]
+@pytest.mark.parametrize("sample", SAMPLES, ids=range(len(SAMPLES)))
+def test_each_sample_applies_while_it_is_whole(tmp_path, sample):
+    assert applied(tmp_path, TREE, sample) != TREE
 
 
 @st.composite
 def mutated(draw):
-    data = draw(st.sampled_from(SEEDS))
+    data = draw(st.sampled_from(SAMPLES))
     for _ in range(draw(st.integers(1, 3))):
         at = draw(st.integers(0, len(data)))
-        lines = st.sampled_from(b"\n".join(SEEDS).splitlines(keepends=True))
+        lines = st.sampled_from(b"\n".join(SAMPLES).splitlines(keepends=True))
         if draw(st.booleans()):
             at = data.rfind(b"\n", 0, at) + 1
         inserted = draw(st.binary(max_size=2) | st.sampled_from(PIECES) | lines)

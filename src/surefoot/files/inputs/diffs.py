@@ -1,11 +1,10 @@
 """Find the entries of a unified or git diff among whatever surrounds them."""
 
 from surefoot.core import limits
-from surefoot.core.errors import Refused
 from surefoot.files.inputs.diff_hunks import FENCES, HunkReader
 from surefoot.files.inputs.headers import read_git_header, read_plain_header
 from surefoot.files.inputs.lines import line_at, malformed, shown, truncated
-from surefoot.files.inputs.steps import Diff, FilePatch
+from surefoot.files.inputs.steps import Diff, FilePatch, check_count
 
 _COMBINED = "a merge's combined diff cannot be applied. Take the diff against one parent."
 _NOT_A_FILE = "this change has no form in a plain diff. Make the patch with `git diff --binary`."
@@ -35,6 +34,8 @@ class DiffReader:
         self.patches: list[FilePatch] = []
         self.fence: int | None = None  # how many entries came before the fence that is open
         self.signed = False
+        # For the limits. A series of mails carries them from one reader to the next.
+        self.entries = 0
         self.inflated = 0
 
     def read(self, retyped: bool) -> Diff:
@@ -69,9 +70,8 @@ class DiffReader:
         if not patch.hunks and data.startswith(b"GIT binary", self.at):
             raise truncated("it ends before its binary data. Send all of it.", patch.path)
         self.patches.append(patch)
-        if len(self.patches) > limits.FILES_PER_CHANGE:
-            message = f"The patch has more than {limits.FILES_PER_CHANGE:,} files. Split it."
-            raise Refused("too-large", message)
+        self.entries += 1
+        check_count(self.entries)
 
     def _read_binary(self, at: int, patch: FilePatch) -> int:
         from surefoot.files.inputs.binary import read_binary

@@ -6,7 +6,7 @@ from itertools import islice
 from surefoot.core import limits
 from surefoot.core.errors import Refused
 from surefoot.files.changes import Content, Edit
-from surefoot.files.inputs.lines import ending_near
+from surefoot.files.inputs.lines import ending_near, skip_lines
 
 Span = tuple[int, int]
 
@@ -14,6 +14,9 @@ Span = tuple[int, int]
 def encoded(content: Content, encoding: str | None, path: str) -> bytes:
     if isinstance(content, bytes):
         return content
+    if encoding in ("idna", "punycode"):  # Python offers them, and takes quadratic time
+        message = f"{path}: {encoding} is for host names, not files. Name another encoding."
+        raise Refused("encoding", message, path)
     try:
         return content.encode(encoding or "utf-8")
     except UnicodeError as error:
@@ -90,7 +93,9 @@ def _replace(data: bytes, old: bytes, new: bytes, edit: Edit) -> bytes:
 
 def _spans(data: bytes, old: bytes, has_crlf: bool, overlapping: bool) -> Iterator[Span]:
     at = 0
-    if has_crlf and b"\n" in old:
+    if has_crlf and b"\n" in old and b"\r" not in old:
+        yield from _spans_of_any_ending(data, old, overlapping)
+    elif has_crlf and old.count(b"\n") > old.count(b"\r\n"):
         import re
 
         pieces = re.split(rb"(?<!\r)\n", old)
@@ -102,6 +107,21 @@ def _spans(data: bytes, old: bytes, has_crlf: bool, overlapping: bool) -> Iterat
         while (start := data.find(old, at)) >= 0:
             yield start, start + len(old)
             at = start + (1 if overlapping else len(old))
+
+
+def _spans_of_any_ending(data: bytes, old: bytes, overlapping: bool) -> Iterator[Span]:
+    """Searches with CRLF folded, since a pattern takes quadratic time on repetitive lines."""
+    text = data.replace(b"\r\n", b"\n")
+
+    def unfolded(offset: int, known: int, known_in_data: int) -> int:
+        if lines := text.count(b"\n", known, offset):
+            known = text.rfind(b"\n", known, offset) + 1
+        return skip_lines(data, known_in_data, lines) + offset - known
+
+    previous = start = 0
+    for found, end in _spans(text, old, False, overlapping):
+        previous, start = found, unfolded(found, previous, start)
+        yield start, unfolded(end, found, start)
 
 
 def _with_endings(new: bytes, found: bytes, ending: bytes) -> bytes:

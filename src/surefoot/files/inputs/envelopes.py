@@ -6,7 +6,7 @@ from surefoot.core.errors import Refused
 from surefoot.files.changes import Create, Delete, Move
 from surefoot.files.inputs.hunks import body_end, build_hunk, without_blank_tail
 from surefoot.files.inputs.lines import line_at, malformed, shown, truncated
-from surefoot.files.inputs.steps import Hunk, Step, Update
+from surefoot.files.inputs.steps import Hunk, Step, Update, check_count
 
 _BEGIN, _END = b"*** Begin Patch", b"*** End Patch"
 _ADD, _DELETE, _UPDATE = b"*** Add File:", b"*** Delete File:", b"*** Update File:"
@@ -58,6 +58,7 @@ class _Reader:
                     "does not belong here. Start a section with *** Add File:, *** Update File: "
                     "or *** Delete File:, and each line of a hunk with a space, - or +."
                 )
+            check_count(len(self.steps))
 
     def _take_path(self, opening: bytes) -> str:
         path = line_at(self.data, self.at)[0][len(opening) :].strip()

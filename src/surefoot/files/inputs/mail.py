@@ -16,6 +16,7 @@ _ENCODED = re.compile(rb"\nContent-Transfer-Encoding: *(quoted-printable|base64)
 def parse_mails(data: bytes, retyped: bool) -> list[Step]:
     starts = [0, *(found.end() for found in _NEXT_MAIL.finditer(data))]
     steps: list[Step] = []
+    entries = inflated = 0
     for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
         message = data.find(b"\n\n", start, end)
         if message < 0:
@@ -27,7 +28,9 @@ def parse_mails(data: bytes, retyped: bool) -> list[Step]:
             continue
         diff_start, files = _find_diff(data, message, end)
         reader = DiffReader(data, diff_start, end, in_mail=True)
+        reader.entries, reader.inflated = entries, inflated
         diff = reader.read(retyped)
+        entries, inflated = reader.entries, reader.inflated
         finished = reader.signed or end < len(data) or data.find(b"\n-- \n", message) >= 0
         if len(diff.patches) < max(files, 1) and not finished:
             raise truncated("a mail ends before all of its files' diffs. Send all of it.")

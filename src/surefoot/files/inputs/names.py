@@ -1,10 +1,12 @@
 """Which file a diff's header lines mean. Each function raises ValueError if that is unclear."""
 
 import os
+from collections.abc import Iterable
 
 from surefoot.files.inputs.quoting import unquote
 
 NO_FILE = b"/dev/null"
+_TITLE_BYTES = 40_000  # room for two of the longest paths, with every byte escaped
 
 
 def name_and_stamp(text: bytes) -> tuple[bytes, bytes]:
@@ -24,6 +26,9 @@ def check_no_stray_space(text: bytes) -> None:
 
 def git_name(text: bytes) -> bytes:
     """The one file that the rest of a `diff --git` line names twice."""
+    if len(text) > _TITLE_BYTES:
+        raise ValueError("its file names are too long")
+    splits: Iterable[tuple[bytes, bytes]]
     if text.startswith(b'"'):
         left, rest = unquote(text)
         splits = [(left, name_and_stamp(rest[1:])[0])]
@@ -33,7 +38,7 @@ def git_name(text: bytes) -> bytes:
             return text[2:middle]
         # Names may hold spaces, so try each space as the divider.
         spaces = [at for at, byte in enumerate(text[:10_000]) if byte == ord(" ")]
-        splits = [(text[:at], text[at + 1 :]) for at in spaces]
+        splits = ((text[:at], text[at + 1 :]) for at in spaces)
     for left, right in splits:
         if left == right:  # --no-prefix
             return left

@@ -1,11 +1,13 @@
 """A plan: JSON that lists changes."""
 
 import json
+import re
 from typing import Any
 
+from surefoot.core import limits
 from surefoot.core.errors import Refused
 from surefoot.files.changes import Change, Create, Delete, Edit, Move, Write
-from surefoot.files.inputs.steps import Step
+from surefoot.files.inputs.steps import Step, check_count
 
 _SHAPE = '{"changes": [{"op": "edit", "path": "a.py", "old": "x = 1", "new": "x = 2"}]}'
 _WHOLE_FILE = ("content_base64", "mode", "encoding")
@@ -17,6 +19,8 @@ _OPS: dict[str, tuple[type[Change], tuple[str, ...], tuple[str, ...]]] = {
     "move": (Move, ("path", "to"), ("expect",)),
     "delete": (Delete, ("path",), ("expect",)),
 }
+_MOST_VALUES = 10 * limits.FILES_PER_CHANGE  # no change has ten fields
+_TO_NEXT_VALUE = rb'(?s)(?:[^",\[{]++|"(?:[^"\\]++|\\.)*+")*+[,\[{]'
 
 
 class _Object(list[tuple[str, Any]]):
@@ -24,12 +28,15 @@ class _Object(list[tuple[str, Any]]):
 
 
 def parse_plan(data: bytes) -> list[Step]:
-    document = _load(_unfenced(data))
+    data = _unfenced(data)
+    _check_values(data)
+    document = _load(data)
     keys = [key for key, _ in document] if isinstance(document, _Object) else []
     if keys != ["changes"] or type(document[0][1]) is not list:
         found = f" This one has the keys {keys[:8]}." if keys not in ([], ["changes"]) else ""
         message = f'A plan is an object with one key, "changes", that holds a list: {_SHAPE}.'
         raise Refused("bad-input", message + found)
+    check_count(len(document[0][1]))
     return [_change(index, entry) for index, entry in enumerate(document[0][1])]
 
 
@@ -47,6 +54,19 @@ def _unfenced(data: bytes) -> bytes:
         "The input is not one JSON plan, a unified diff (with --- and +++ lines that name each "
         "file) or a *** Begin Patch envelope. Give one of these, without indentation or colour.",
     )
+
+
+def _check_values(data: bytes) -> None:
+    """Counts them unloaded, since `[],` takes over twenty times its size in memory."""
+    if sum(map(data.count, b",[{")) <= _MOST_VALUES:
+        return
+    to_next, at = re.compile(_TO_NEXT_VALUE).match, 0
+    for _ in range(_MOST_VALUES):
+        if not (found := to_next(data, at)):
+            return
+        at = found.end()
+    message = f"The plan holds more than {limits.FILES_PER_CHANGE:,} changes can need. Split it."
+    raise Refused("too-large", message)
 
 
 def _load(data: bytes) -> Any:
@@ -80,7 +100,9 @@ def _change(index: int, entry: object) -> Change:
 def _build(fields: dict[str, Any]) -> Change:
     op = fields.pop("op", None)
     if not isinstance(op, str) or op not in _OPS:
-        raise ValueError(f'"op" must be one of {", ".join(_OPS)}, not {json.dumps(op)[:80]}')
+        # What nests deeply enough can be read, but not written out again.
+        found = "a list or an object" if isinstance(op, list) else json.dumps(op)[:80]
+        raise ValueError(f'"op" must be one of {", ".join(_OPS)}, not {found}')
     kind, needed, optional = _OPS[op]
     for name, value in fields.items():
         if name not in needed and name not in optional:

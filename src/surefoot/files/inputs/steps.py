@@ -1,5 +1,7 @@
 """What the parsers hand to planning. Plain classes: they are cheaper to define and to fill."""
 
+from surefoot.core import limits
+from surefoot.core.errors import Refused
 from surefoot.files.changes import Change
 
 LINK_MODE = 0o120000
@@ -74,3 +76,10 @@ class Update:
 
 
 Step = Change | Diff | Update
+
+
+def check_count(count: int) -> None:
+    """Called while parsing, so that a refusal does not need the memory of the whole input."""
+    if count > limits.FILES_PER_CHANGE:
+        message = f"The input has more than {limits.FILES_PER_CHANGE:,} changes. Split it."
+        raise Refused("too-large", message)
