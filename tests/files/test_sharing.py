@@ -128,3 +128,55 @@ def test_without_leases_a_late_write_is_kept_and_reported(project):
         (kept,) = project.run(*arguments, "--json").json["metadata"]["kept"]
         with open(kept["file"]) as file:
             assert (kept["path"], file.read()) == ("a.txt", "one+mine")
+
+
+def rewrite(path):
+    path.write_text("won")
+
+
+def make_private(path):
+    path.chmod(0o600)
+
+
+def link_to(path):
+    os.link(path, path.parent.parent / "twin")
+
+
+@pytest.mark.parametrize("act", [rewrite, make_private, link_to])
+def test_a_change_of_the_same_size_between_planning_and_the_swap_is_noticed(project, act):
+    project.lay({"a.txt": "one"})
+    with project.traced("apply", project.plan(CHANGE)) as run:
+        run.until(lambda call: call.flushes and "/kept/" in call.paths[0])
+        act(project / "a.txt")
+        wanted = (project / "a.txt").stat()
+        assert run.finish().json["metadata"]["code"] == "conflict"
+    assert (project / "a.txt").stat()[:7] == wanted[:7]
+
+
+@pytest.mark.parametrize("act", [make_private, link_to])
+def test_what_no_lease_prevents_is_noticed_after_the_swap(project, act):
+    project.lay({"a.txt": "one"})
+    with project.traced("apply", project.plan(CHANGE)) as run:
+        run.until(swap_of("a.txt"))
+        act(project / "a.txt")
+        assert run.finish().json["metadata"]["code"] == "conflict"
+    assert project.tree() == {"a.txt": "one"}
+
+
+def test_without_leases_a_write_before_the_flush_ends_is_put_back(project):
+    project.lay({"a.txt": "one"})
+    with project.traced("apply", project.plan(CHANGE), lacking=["lease"]) as run:
+        run.until(swap_of("a.txt"))
+        with open(project / "a.txt", "a") as late:
+            run.until(flush_of(project.root))
+            late.write("+mine")
+        assert run.finish().code == 1
+    assert project.tree() == {"a.txt": "one+mine"}
+
+
+def test_a_folder_that_is_moved_during_the_swap_is_noticed(project):
+    project.lay({"d/a.txt": "one"})
+    with project.traced("apply", project.plan(edit("d/a.txt", "one", "ONE"))) as run:
+        run.until(swap_of("a.txt"))
+        (project / "d").rename(project / "moved")
+        assert "is in a folder that was moved" in run.finish().json["reason"]

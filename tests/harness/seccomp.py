@@ -44,17 +44,19 @@ _CALLS = {
 }
 _COLUMN, _SECCOMP = {"x86_64": (0, 317), "aarch64": (1, 277)}[platform.machine()]
 _NAMES = {row[_COLUMN]: name for name, row in _CALLS.items() if row[_COLUMN] is not None}
+WRITES = frozenset(_CALLS.keys() - {"read", "pread", "fcntl", "flock"})
 _NEW_LISTENER, _UNDISTURBED_BY_SIGNALS = 8, 32
 _NOTICE = struct.Struct("=QIIiIQ6Q")
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _CURRENT_FOLDER = -100
 
 
-def install():
+def install(names=None):
     """Filter this process and its children. Returns the descriptor that hears of their calls."""
-    count = len(_NAMES)
+    numbers = [number for number, name in _NAMES.items() if names is None or name in names]
+    count = len(numbers)
     program = [(0x20, 0, 0, 0)]
-    program += [(0x15, count - at, 0, number) for at, number in enumerate(_NAMES)]
+    program += [(0x15, count - at, 0, number) for at, number in enumerate(numbers)]
     program += [(0x06, 0, 0, 0x7FFF0000), (0x06, 0, 0, 0x7FC00000)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))

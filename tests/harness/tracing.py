@@ -27,12 +27,14 @@ from surefoot.cli.dispatch import main
 
 NOBODY = 65534
 _PATIENCE_SECONDS = 120
+_USED_FOR = {"exchange": "renameat2", "lease": "fcntl", "tmpfile": "openat"}
 _RENAMES = ("rename", "renameat", "renameat2", "linkat")
 
 # Loaded once, so that each process starts in a millisecond, also as a user who cannot read them.
 for _module in pkgutil.walk_packages(surefoot.__path__, "surefoot."):
     if _module.name != "surefoot.__main__":
         importlib.import_module(_module.name)
+importlib.import_module("msgspec")
 
 
 class Call(NamedTuple):
@@ -48,7 +50,7 @@ class Call(NamedTuple):
     def changes_state(self):
         if self.name == "openat":
             return bool(self.arguments[2] & (os.O_CREAT | os.O_TRUNC)) or self.needs == "tmpfile"
-        return self.name not in ("read", "pread", "fcntl", "flock")
+        return self.name in seccomp.WRITES
 
     @property
     def needs(self):
@@ -90,8 +92,10 @@ def commit(call):
 class Traced:
     """`arguments` are the command's, or one function to run. `lacking` names Call.needs."""
 
-    def __init__(self, root, *arguments, lacking=(), user=None, environment=None):
+    def __init__(self, root, *arguments, lacking=(), user=None, environment=None, calls=None):
         self._lacking = lacking
+        # Each stop costs two switches of process, so a caller can name the only calls it wants.
+        self._calls = None if calls is None else {*calls, *(_USED_FOR[each] for each in lacking)}
         self._ticket = None
         self._result = None
         self._outputs = [os.memfd_create(name) for name in ("out", "err")]
@@ -114,11 +118,14 @@ class Traced:
 
     def __iter__(self):
         """Each call of the process itself. It waits until the next is asked for."""
+        poller = select.poll()
+        for fd in (self._listener, self._ended) if self._result is None else ():
+            poller.register(fd, select.POLLIN)
         while self._result is None:
             self._answer(None)
-            ready = select.select([self._listener, self._ended], [], [], _PATIENCE_SECONDS)[0]
+            ready = dict(poller.poll(_PATIENCE_SECONDS * 1000))
             assert ready, "the traced process hangs"
-            if self._ended in ready:
+            if self._ended in ready or ready[self._listener] & select.POLLHUP:
                 self._reap()
             elif call := self._receive():
                 yield call
@@ -163,7 +170,7 @@ class Traced:
                 os.setgroups([])
                 os.setgid(user)
                 os.setuid(user)
-            listener = seccomp.install()
+            listener = seccomp.install(self._calls)
             socket.send_fds(channel, [b"."], [listener])
             os.close(listener)
             code = arguments[0]() if callable(arguments[0]) else main([*map(str, arguments)])

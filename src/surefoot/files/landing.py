@@ -219,6 +219,8 @@ class Landing:
 
     def _clean(self, index: int, entry: Entry, flusher: Flusher) -> None:
         store, slot = self._store, self._store.slot(index, entry)
+        if entry.beside is not None:
+            flusher.folder(entry.beside)
         with suppress(FileNotFoundError):
             if self._recovering:
                 slot.plus(UNFINISHED).unlink()
@@ -231,8 +233,6 @@ class Landing:
             only_staged = same(held, after) and index not in self._displaced
             if known and entry.beside is None and not only_staged:
                 continue
-            if entry.beside is not None:
-                flusher.folder(entry.beside)
             saved = known and (only_staged or store.is_saved(held, entry.path))
             if not (saved and store.discard(place, held)):
                 self.findings.kept.append((entry.path, store.path_of(place, entry)))

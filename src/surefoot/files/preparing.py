@@ -1,6 +1,6 @@
 """From a request to T1: draft the change, take a turn, save the images, stage, dispatch."""
 
-from contextlib import closing, suppress
+from contextlib import closing
 
 from surefoot.core.errors import Refused
 from surefoot.core.events import Body
@@ -49,8 +49,7 @@ class Preparation:
                 return self._stage_and_dispatch(*self._plan(images), images)
         except BaseException:
             if not self._attempt.dispatched:
-                with suppress(OSError):
-                    self._store.drop_bundles()
+                self._store.drop_bundles()
             raise
         finally:
             self._store.close()

@@ -3,17 +3,17 @@
 import os
 import stat
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from surefoot.core.errors import Refused
 from surefoot.files import syscalls
 from surefoot.files.evidence import Entry, leaf
-from surefoot.files.flushing import Flusher
+from surefoot.files.flushing import BULK_FILES, Flusher
 from surefoot.files.images import NewImages
 from surefoot.files.metadata import give_metadata, read_metadata
 from surefoot.files.renaming import Place, put
 from surefoot.files.site import mount_of
-from surefoot.files.store import Store
+from surefoot.files.store import Store, remove_staged
 from surefoot.files.tree import parent_of
 from surefoot.files.versions import Metadata, Version
 from surefoot.journal import cancellation
@@ -52,11 +52,16 @@ class Stager:
                 raise Refused("io-error", cause, entry.shown) from error
 
     def withdraw(self) -> None:
-        while self._made:
-            index, entry = self._made.pop()
-            with suppress(OSError):  # `gc` sweeps what cannot be removed now
-                self._store.tree.only("")
-                self._store.slot(index, entry).unlink()
+        tree = self._store.tree
+        with suppress(OSError), closing(Flusher(tree, len(self._made) > BULK_FILES)) as flusher:
+            while self._made:
+                index, entry = self._made.pop()
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    tree.only("")
+                    remove_staged(self._store.slot(index, entry))
+                    if entry.beside is not None:
+                        flusher.folder(entry.beside)
+            flusher.finish()
 
     def _stage(self, index: int, entry: Entry, images: NewImages) -> Entry:
         anchor = self._anchors[index]
@@ -114,7 +119,7 @@ def restage(store: Store, index: int, entry: Entry, version: Version, flusher: F
         put(unfinished, store.slot(index, entry))
     except BaseException:
         with suppress(OSError):
-            store.slot(index, entry).plus(UNFINISHED).unlink()
+            remove_staged(store.slot(index, entry).plus(UNFINISHED))
         raise
 
 

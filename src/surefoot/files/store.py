@@ -57,7 +57,7 @@ class Store:
         """Remove the bundle files that this object made."""
         while self._bundles:
             os.close(self._bundles.pop())
-            Place(self.site.journal.kept, self._bundle_name(len(self._bundles))).unlink()
+            remove_staged(Place(self.site.journal.kept, self._bundle_name(len(self._bundles))))
 
     def mark_aborted(self) -> None:
         """For when the journal cannot record that. An empty file needs no free block."""
@@ -121,6 +121,7 @@ class Store:
         for folder in beside:
             with suppress(FileNotFoundError, NotADirectoryError):
                 self._drop_named(self.tree.only(folder), _BESIDE + self._prefix)
+                flush(self.tree.folder(folder))
 
     def close(self) -> None:
         """Forget what was opened. The next use sees the disk as it is by then."""
@@ -150,8 +151,15 @@ class Store:
     def _drop_named(folder: int, prefix: str) -> None:
         for name in list_folder(folder):
             if name.startswith(prefix):
-                with suppress(FileNotFoundError):
-                    Place(folder, name).unlink()
+                remove_staged(Place(folder, name))
+
+
+def remove_staged(slot: Place) -> None:
+    """A leftover is no reason to hold up a workspace, so a second failure is let go."""
+    for _ in range(2):
+        with suppress(OSError):
+            slot.unlink()
+            return
 
 
 def _close_all(fds: list[int]) -> None:

@@ -1,10 +1,9 @@
 """Removes what a process staged before it died short of T1, of which the journal knows nothing."""
 
 import os
-from contextlib import suppress
 
 from surefoot.files.renaming import Place
-from surefoot.files.store import list_folder, owner_and_id
+from surefoot.files.store import list_folder, owner_and_id, remove_staged
 from surefoot.journal import owners
 from surefoot.journal.journal import Journal
 from surefoot.receipts.folder import mentions
@@ -28,8 +27,7 @@ def sweep(journal: Journal, *, thorough: bool) -> None:
                 journal, *whose
             )
         if orphaned[whose]:
-            with suppress(FileNotFoundError):
-                Place(journal.kept, name).unlink()
+            remove_staged(Place(journal.kept, name))
     for owner in dead:
         if not _outlived_journal(journal, owner):
             owners.is_alive(folder, owner, bury=True)

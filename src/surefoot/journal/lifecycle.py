@@ -156,4 +156,8 @@ class Lifecycle:
             message = f"{now.id} is of a kind that this release does not know. Upgrade."
             raise Refused("newer-format", message)
         attempt = Attempt.resume(self._journal, events)
+        if attempt.dispatched:
+            # The owner may have died between writing T1 and flushing it. This commit flushes it.
+            attempt.note("taken-over", {})
+            attempt.commit()
         return attempt.settle(self._contracts[now.kind](attempt).observe())

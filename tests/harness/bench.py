@@ -1,0 +1,147 @@
+"""One workspace under test, in one variant of user and file system."""
+
+import json
+import os
+import shutil
+import stat
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.seccomp import WRITES
+from harness.tracing import NOBODY, Traced
+
+
+class Variant(NamedTuple):
+    lacking: tuple[str, ...] = ()
+    user: int | None = None
+    state_apart: bool = False  # on another file system than the workspace
+    every_page: bool = False  # otherwise SQLite's consecutive writes to one file are one step
+
+
+VARIANTS = {
+    "usual": Variant(every_page=True),
+    "unprivileged": Variant(user=NOBODY if os.geteuid() == 0 else None),
+    "no-lease": Variant(lacking=("lease",)),
+    "no-exchange": Variant(lacking=("lease", "exchange", "tmpfile")),
+    "state-apart": Variant(state_apart=True),
+}
+
+
+class Link(NamedTuple):
+    text: str
+
+
+class Script(NamedTuple):
+    content: str
+
+
+class Bench:
+    """`folder` holds the workspace and its inputs; `state_folder` holds the state if apart."""
+
+    def __init__(self, variant, folder, state_folder):
+        self.variant = variant
+        self.folder = Path(folder)
+        self.root = self.folder / "work"
+        self.state = (
+            Path(state_folder) / "state" if variant.state_apart else self.root / ".surefoot"
+        )
+        self.home = self.folder / "home"
+        self.after_laying = lambda: None  # a power cut must not lose what the test itself wrote
+        self._inputs = 0
+
+    def create(self, files):
+        self.root.mkdir()
+        for folder in (self.folder, self.state.parent, self.root):
+            self._give(folder)
+        self.lay(files)
+
+    def lay(self, files):
+        for name, entry in files.items():
+            path = self.root / name
+            for folder in reversed(path.relative_to(self.root).parents):
+                (self.root / folder).mkdir(exist_ok=True)
+                self._give(self.root / folder)
+            if name.endswith("/"):
+                path.mkdir()
+            elif isinstance(entry, Link):
+                path.symlink_to(entry.text)
+            else:
+                path.write_text(entry.content if isinstance(entry, Script) else entry)
+                path.chmod(0o755 if isinstance(entry, Script) else 0o644)
+            self._give(path)
+        self.after_laying()
+
+    def tree(self):
+        """As `lay` takes it. `name/` is an empty folder."""
+        found = {}
+        for folder, folders, files in os.walk(self.root):
+            above = f"{folder}/".removeprefix(f"{self.root}/")
+            folders[:] = [name for name in folders if name != ".surefoot"]
+            if above and not folders and not files:
+                found[above] = ""
+            for name in files + folders:
+                path = Path(folder, name)
+                mode = path.lstat().st_mode
+                if stat.S_ISLNK(mode):
+                    found[above + name] = Link(os.readlink(path))
+                elif stat.S_ISREG(mode):
+                    text = path.read_text(errors="replace")
+                    found[above + name] = Script(text) if mode & 0o100 else text
+        return found
+
+    def kept(self):
+        return sorted((self.state / "kept").glob("*"))
+
+    def plan(self, changes):
+        self._inputs += 1
+        path = self.folder / f"plan-{self._inputs}.json"
+        path.write_text(json.dumps({"changes": changes}))
+        return path
+
+    def start(self, verb, *arguments, calls=WRITES):
+        environment = {"SUREFOOT_HOME": str(self.home)}
+        if self.variant.state_apart:
+            environment["SUREFOOT_STATE"] = str(self.state)
+        lacking, user = self.variant[:2]
+        command = (*verb.split(), "--json", *arguments) if isinstance(verb, str) else (verb,)
+        return Traced(
+            self.root, *command, lacking=lacking, user=user, environment=environment, calls=calls
+        )
+
+    def run(self, *arguments):
+        return self.start(*arguments, calls=()).finish()
+
+    def steps(self, run):
+        """The calls that change what is on disk."""
+        places = (str(self.folder), str(self.state.parent))
+        last = None
+        for call in run:
+            if call.changes_state and call.paths[-1].startswith(places):
+                repeats = (
+                    call[:2] == last and call.name == "pwrite" and "/journal." in call.paths[0]
+                )
+                last = call[:2]
+                if self.variant.every_page or not repeats:
+                    yield call
+
+    def _give(self, path):
+        if self.variant.user is not None:
+            os.lchown(path, self.variant.user, self.variant.user)
+
+
+@contextmanager
+def scratch(parent=None):
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="surefoot-", dir=parent))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def fresh_bench(variant):
+    with ExitStack() as stack:
+        apart = stack.enter_context(scratch("/dev/shm")) if variant.state_apart else None
+        yield Bench(variant, stack.enter_context(scratch()), apart)

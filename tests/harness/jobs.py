@@ -1,0 +1,45 @@
+"""Which campaigns run on which scenarios, in which variants."""
+
+from typing import NamedTuple
+
+from harness import campaigns, disks, ordering, races
+from harness.bench import VARIANTS
+from harness.scenarios import FILE_SCENARIOS
+
+FILE_SYSTEMS = ("ext4", "xfs", "btrfs")
+SCENARIOS = {**FILE_SCENARIOS}
+CAMPAIGNS = {
+    "kill": campaigns.kills,
+    "eio": campaigns.io_errors,
+    "enospc": campaigns.no_space,
+    "race": races.races,
+    "order": ordering.audit,
+    **{f"power-{kind}": disks.power_cuts(kind) for kind in FILE_SYSTEMS},
+    **{f"full-{kind}": disks.full_disk(kind) for kind in FILE_SYSTEMS},
+}
+_ONLY = {"race": ("small", "rollback"), "full": ("small", "bulk", "rollback")}
+
+
+class Job(NamedTuple):
+    campaign: str
+    scenario: str
+    variant: str
+
+    def __str__(self):
+        return "/".join(self)
+
+    @property
+    def file_system(self):
+        return self.campaign.partition("-")[2]
+
+    def run(self, tally):
+        CAMPAIGNS[self.campaign](SCENARIOS[self.scenario], VARIANTS[self.variant], tally)
+        return tally
+
+
+JOBS = [
+    Job(campaign, scenario, variant)
+    for campaign in CAMPAIGNS
+    for scenario in _ONLY.get(campaign.partition("-")[0], SCENARIOS)
+    for variant in VARIANTS
+]

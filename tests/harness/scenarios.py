@@ -1,0 +1,172 @@
+"""What the campaigns run. A scenario has `arrange`, which returns a trial to run and check."""
+
+from dataclasses import dataclass
+
+from harness import checking
+from harness.bench import Link, Script
+from harness.checking import differences
+from harness.tracing import swap_of
+
+
+@dataclass(frozen=True)
+class FileScenario:
+    """`set_up(bench)` works through the real command, and returns the arguments under test."""
+
+    files: dict
+    set_up: object
+    after: dict | None  # None if the change must never stay
+    parked_until_kept: bool = False
+    undoable: bool = True
+    may_park: bool = False  # by a kill alone
+    in_depth: bool = False  # its recoveries get errors and power cuts too, not only kills
+
+    def arrange(self, bench):
+        bench.create(self.files)
+        return FileTrial(self, bench, self.set_up(bench))
+
+
+class FileTrial:
+    def __init__(self, scenario, bench, arguments):
+        self.scenario = scenario
+        self.bench = bench
+        self.arguments = arguments
+        self.before = bench.tree()
+        self.earlier = checking.read_receipts(bench)
+        self.kept = bench.kept()
+
+    def check(self, results, *, may_park=False, ignoring=()):
+        """Wholly before, wholly after, or parked, and just as the receipts say. Returns which."""
+        bench, scenario = self.bench, self.scenario
+        receipts, left = checking.recover(bench, results)
+        assert receipts[: len(self.earlier)] == self.earlier, "an earlier receipt is lost"
+        new = receipts[len(self.earlier) :]
+        assert len(new) <= 1, f"one attempt, {len(new)} receipts"
+        standing = new[0]["standing"] if new else "refused"
+        if standing == "compensation_failed":
+            assert may_park or scenario.may_park, f"parked with no cause: {new[0]['reason']}"
+            assert new[0]["id"] in [operation["id"] for operation in left], "parked, yet settled"
+            return "parked"
+        kept = standing == "alive"
+        assert len(left) == (scenario.parked_until_kept and not kept), left
+        assert not kept or scenario.after is not None, "a change that failed its check stayed"
+        self._require(scenario.after if kept else self.before, standing, ignoring)
+        if standing == "refused":
+            assert set(bench.kept()) <= set(self.kept), "a staged file outlived the recovery"
+        elif not ignoring:
+            assert new[0]["post_run_hash"] == checking.hash_on_disk(bench, new[0]["files"])
+            assert kept or new[0]["post_run_hash"] == new[0]["pre_run_hash"]
+        if not ignoring:
+            self._check_what_is_saved(new[0]["id"] if kept and scenario.undoable else None)
+        return "after" if kept else "before"
+
+    def _check_what_is_saved(self, id_):
+        if id_ is None:
+            diagnosis = self.bench.run("doctor")
+            assert diagnosis.code == 0, diagnosis.json["problems"]
+        else:
+            undo = self.bench.run("undo", id_)
+            assert undo.code == 0, f"it cannot be undone: {undo.out[:2000]}"
+            self._require(self.before, "undone", ())
+
+    def _require(self, wanted, standing, ignoring):
+        wrong = differences(self.bench.tree(), wanted)
+        wrong = {path: how for path, how in wrong.items() if not path.startswith(ignoring)}
+        assert not wrong, f"{standing}, but {wrong}"
+
+
+def _edit(path, old, new):
+    return {"op": "edit", "path": path, "old": old, "new": new}
+
+
+def _applying(changes, *flags):
+    return lambda bench: ("apply", bench.plan(changes), *flags)
+
+
+def _succeed(bench, *arguments):
+    result = bench.run(*arguments)
+    assert result.code == 0, result
+    return result.json
+
+
+SMALL = {"a.txt": "one\n", "d/gone.txt": "gone\n", "run": Script("old\n"), "link": Link("a.txt")}
+SMALL_CHANGES = [
+    _edit("a.txt", "one", "ONE"),
+    {"op": "delete", "path": "d/gone.txt"},
+    {"op": "create", "path": "n/e/new.txt", "content": "new\n"},
+    {"op": "move", "path": "run", "to": "run/main"},
+    {"op": "move", "path": "link", "to": "n/link"},
+]
+SMALL_AFTER = {
+    "a.txt": "ONE\n",
+    "d/": "",
+    "n/e/new.txt": "new\n",
+    "run/main": Script("old\n"),
+    "n/link": Link("a.txt"),
+}
+# Past the count at which flushes are shared, and the size at which images get a file.
+BULK = {f"d{n % 3}/{n}.txt": f"old {n}\n" + "." * 4000 for n in range(18)}
+BULK_AFTER = {path: text.replace("old", "new") for path, text in BULK.items()}
+BULK_CHANGES = [_edit(path, "old", "new") for path in BULK]
+LARGE = {"a.txt": "one\n" + "." * 200_000}
+ONE_EDIT = [_edit("a.txt", "one", "ONE")]
+PAIR = {"a.txt": "one\n", "b.txt": "two\n"}
+PAIR_CHANGES = [*ONE_EDIT, _edit("b.txt", "two", "TWO")]
+
+
+def _with_history(set_up):
+    """So that the state folder is there already. `first-edit` covers making it."""
+
+    def arranged(bench):
+        assert bench.run("undo").code == 3
+        return set_up(bench)
+
+    return arranged
+
+
+def _undoing(bench):
+    _succeed(bench, "apply", bench.plan(SMALL_CHANGES))
+    return ("undo",)
+
+
+def _park(bench):
+    with bench.start("apply", bench.plan(PAIR_CHANGES)) as run:
+        run.until(swap_of("b.txt"))
+    bench.lay({"b.txt": "mine\n"})
+    return bench.run("recover").json["receipts"][0]["id"]
+
+
+def _resolving(choice):
+    return lambda bench: ("resolve", _park(bench), choice, "--why", "test")
+
+
+def _collecting(bench):
+    _succeed(bench, "apply", bench.plan([{"op": "delete", "path": "large"}]))
+    _succeed(bench, "apply", bench.plan(ONE_EDIT))
+    return ("gc", "--days", "0")
+
+
+FILE_SCENARIOS = {
+    "first-edit": FileScenario({"a.txt": "one\n"}, _applying(ONE_EDIT), {"a.txt": "ONE\n"}),
+    "small": FileScenario(
+        SMALL, _with_history(_applying(SMALL_CHANGES)), SMALL_AFTER, in_depth=True
+    ),
+    "large": FileScenario(
+        LARGE, _with_history(_applying(ONE_EDIT)), {"a.txt": "ONE\n" + "." * 200_000}
+    ),
+    "bulk": FileScenario(BULK, _with_history(_applying(BULK_CHANGES)), BULK_AFTER),
+    "rollback": FileScenario(
+        SMALL, _with_history(_applying(SMALL_CHANGES, "--check", "false")), None, in_depth=True
+    ),
+    # Until its work is recorded, a formatter cannot be told from any other writer.
+    "formatter": FileScenario(
+        PAIR,
+        _with_history(_applying(PAIR_CHANGES, "--after", "sed -i s/ONE/One/ a.txt")),
+        {"a.txt": "One\n", "b.txt": "TWO\n"},
+        may_park=True,
+    ),
+    "undo": FileScenario(SMALL, _undoing, SMALL),
+    "resolve": FileScenario(PAIR, _resolving("--restore"), PAIR, parked_until_kept=True),
+    "gc": FileScenario(
+        {"a.txt": "one\n", "large": "." * 200_000}, _collecting, {"a.txt": "ONE\n"}, undoable=False
+    ),
+}

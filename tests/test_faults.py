@@ -1,0 +1,33 @@
+"""A sample of the fault campaigns. `scripts/faults` runs them whole."""
+
+import pytest
+from harness import disks
+from harness.campaigns import Tally
+from harness.jobs import Job
+
+SAMPLE = {
+    "kill/first-edit/usual": 5,
+    "kill/small/no-exchange": 7,
+    "kill/rollback/unprivileged": 9,
+    "kill/bulk/no-lease": 23,
+    "kill/undo/state-apart": 9,
+    "kill/resolve/usual": 11,
+    "kill/gc/usual": 7,
+    "eio/large/no-lease": 3,
+    "enospc/undo/no-exchange": 5,
+    "race/small/usual": 9,
+    "order/small/state-apart": 2,
+    "order/bulk/usual": 1,
+    "power-ext4/large/state-apart": 2,
+    "power-xfs/undo/usual": 3,
+    "power-btrfs/first-edit/unprivileged": 3,
+    "full-ext4/rollback/usual": 13,
+}
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_sample(name):
+    job = Job(*name.split("/"))
+    if job.file_system and not disks.available(job.file_system):
+        pytest.skip(f"needs root, loop devices and mkfs.{job.file_system}")
+    assert job.run(Tally(SAMPLE[name], stop_at_failure=True)).outcomes.total() > 0
