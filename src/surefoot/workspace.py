@@ -21,7 +21,7 @@ from surefoot.files.requests import Commands, Request
 from surefoot.files.site import Site
 from surefoot.files.sweeping import sweep
 from surefoot.files.transaction import FileTransaction
-from surefoot.journal import location
+from surefoot.journal import location, losses
 from surefoot.journal.attempt import Attempt
 from surefoot.journal.journal import Journal
 from surefoot.journal.lifecycle import Contract, Lifecycle
@@ -125,6 +125,7 @@ class Workspace:
         if not self._open_site().journal.exists():
             return []
         publisher = self._journal.writer.publisher
+        losses.record(self._journal, losses.dead_owners(self._journal))
         receipts = self._lifecycle.recover()
         with suppress(OSError):  # tidying, which the next call tries again
             sweep(self._journal, thorough=True)
@@ -144,11 +145,9 @@ class Workspace:
 
     def status(self) -> list[Operation]:
         """The operations that are running, interrupted, parked or corrupt, oldest first."""
-        from surefoot.files.views import describe
+        from surefoot.files.views import unsettled
 
-        unsettled = self._open_site().journal.reader.snapshot().open
-        described = (describe(self._site, each.id, with_diff=False) for each in unsettled)
-        return [operation for operation in described if operation.phase != "settled"]
+        return unsettled(self._open_site())
 
     def log(self, limit: int | None = 20) -> list[Receipt]:
         """Receipts, newest first."""

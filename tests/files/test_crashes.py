@@ -327,3 +327,4 @@ def test_a_journal_from_a_backup_costs_no_displaced_file(project, recovered):
         project.apply(write("later", ""))
         project.run("gc", "--days", "0")
     assert "one\n" in project.kept()
+    assert project.phases() == ([] if recovered else ["corrupt"])

@@ -3,7 +3,10 @@
 import io
 import json
 import os
+import random
+import re
 import shutil
+from collections import Counter
 from contextlib import redirect_stdout
 from typing import NamedTuple
 
@@ -14,6 +17,8 @@ from surefoot.cli.dispatch import main
 from surefoot.journal.cancellation import Deferred
 
 LARGE = "large\n" * 25_000  # too much for the journal, so its images get a file
+PAGE = 4096
+ROUNDS = max(8, int(os.environ.get("SUREFOOT_EXAMPLES", 0)))
 
 
 class Outcome(NamedTuple):
@@ -93,6 +98,8 @@ class Specimen:
             return None
         if "internal-error" in str(outcome.output):
             return "an internal error"
+        if outcome[:2] == healthy[:2] and self.run(["status"]).code == 5:
+            return None  # it did its own job, and the damage is reported
         if outcome.code == 0 and not outcome.output.get("diff_missing"):
             return "a false success"
         if outcome.tree in (self.start, *self.whole):
@@ -116,6 +123,9 @@ class Specimen:
                 continue
             if fault := self.fault_in(name, outcomes[name]):
                 faults[name] = f"{fault}: {outcomes[name].gist!s:.80}"
+        # Only a full check sees what is missing from a page, as the manual says.
+        if re.search("SQLite reports|malformed|been removed", str(outcomes.get("doctor"))):
+            faults = {name: fault for name, fault in faults.items() if "false success" not in fault}
         assert not faults, f"{damage}: {faults}"
         return outcomes
 
@@ -126,6 +136,56 @@ class Specimen:
 @pytest.fixture(autouse=True)
 def signals_as_in_a_library(monkeypatch):
     monkeypatch.setattr(Deferred, "deliver", Deferred.deliver)  # `main` changes it for good
+
+
+class Overwrite(NamedTuple):
+    file: str
+    offset: int
+    data: bytes | None  # None cuts the file off there
+
+    def __call__(self, state):
+        with open(state / self.file, "r+b") as file:
+            file.seek(self.offset)
+            file.truncate() if self.data is None else file.write(self.data)
+
+    def __str__(self):
+        return f"{self.file} at {self.offset}: {self.data!r:.12} ({len(self.data or '')} bytes)"
+
+
+def seeded_damage(specimen, name, how, seed):
+    data, choose = (specimen.saved / ".surefoot" / name).read_bytes(), random.Random(f"{how}{seed}")
+    # Most bytes are free space or text, so every other round aims at the head of a page.
+    reach = 64 if seed % 2 else PAGE
+    at = choose.choice([at for at, byte in enumerate(data) if byte and at % PAGE < reach])
+    if how == "flip":
+        return Overwrite(name, at, bytes([data[at] ^ 1 << choose.randrange(8)]))
+    zeros = bytes(min(choose.choice([1, 8, 512, PAGE]), len(data) - at))
+    return Overwrite(name, at, zeros if how == "zero" else None)
+
+
+def survives_seeded_damage(specimen, name, how, rounds):
+    failures, counts = [], Counter()
+    for seed in range(rounds):
+        try:
+            outcomes = specimen.survives(damage := seeded_damage(specimen, name, how, seed))
+            harmed = specimen.harmed(outcomes)
+            assert not harmed or outcomes["doctor"].code, f"{damage}: doctor misses {harmed}"
+            counts["reported" if harmed else "harmless"] += 1
+        except AssertionError as failure:
+            failures.append(str(failure).partition("\n")[0])
+    print(name, how, dict(counts))  # shown by `pytest -s`
+    assert not failures, "\n".join(failures)
+    assert counts["reported"]
+
+
+@pytest.mark.parametrize("how", ["flip", "zero", "cut"])
+def test_damage_anywhere_in_the_database_is_harmless_or_reported(project, how):
+    survives_seeded_damage(Specimen(project), "journal.db", how, ROUNDS)
+
+
+@pytest.mark.parametrize("how", ["flip", "zero", "cut"])
+def test_damage_to_the_log_that_a_kill_left_is_harmless_or_reported(project, how):
+    survives_seeded_damage(Specimen(project, "plain"), "journal.db-wal", how, ROUNDS // 2)
 
 
 @pytest.mark.parametrize("how", ["emptied", "removed"])

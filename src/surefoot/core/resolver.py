@@ -15,6 +15,8 @@ from surefoot.core.events import Event
 
 State = Literal["completed", "not-dispatched", "indeterminate", "parked", "corrupt"]
 
+LOST = "it had begun to take effect, but the journal is damaged or older and has lost that"
+
 _NEXT = {
     ("start", "called"): "called",
     ("called", "noted"): "called",
@@ -64,6 +66,8 @@ def resolve(events: Sequence[Event]) -> Resolution:
             result = event.body.get("result")
         following = _NEXT.get((phase, step))
         if following is None:
+            if step == "lost":
+                return _corrupt(events, LOST)
             place = f"after {previous.type}" if previous else "with no call before it"
             fault = "fails its checksum" if step == "damaged" else f"is {step}, {place}"
             return _corrupt(events, f"event {event.seq} {fault}")

@@ -60,7 +60,7 @@ class Claims:
 
     def _of(self, reader: Reader, operation: Operation) -> Claim | None:
         claim = self._known.get(operation.id)
-        if claim is None and (evidence := read_evidence(reader.events(operation.id))):
+        if claim is None and (evidence := read_evidence(reader.history(operation.id))):
             claim = Claim([entry.path for entry in evidence["entries"] if not entry.is_folder])
             self.remember(operation.id, claim)
         elif claim is None and operation.state == "corrupt":

@@ -36,10 +36,7 @@ class Past:
     def __init__(self, site: Site, id_: str) -> None:
         self._site = site
         self.id = id_
-        self.events = site.journal.reader.events(id_)
-        if not self.events:
-            message = f"The journal has lost the events of {id_}. Run `surefoot doctor`."
-            raise CorruptState("damaged-journal", message)
+        self.events = site.journal.reader.history(id_)
         self.operation = summarise(self.events)
         self.store = Store(site, self.operation.owner, id_)
 

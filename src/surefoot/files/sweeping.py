@@ -1,10 +1,8 @@
 """Removes what a process staged before it died short of T1, of which the journal knows nothing."""
 
-import os
-
 from surefoot.files.renaming import Place
 from surefoot.files.store import list_folder, owner_and_id, remove_staged
-from surefoot.journal import owners
+from surefoot.journal import losses, owners
 from surefoot.journal.journal import Journal
 from surefoot.receipts.folder import mentions
 
@@ -12,8 +10,8 @@ from surefoot.receipts.folder import mentions
 def sweep(journal: Journal, *, thorough: bool) -> None:
     """Only `thorough` finds files whose owner left no lock behind, as after a power cut."""
     folder, own = journal.owners_folder, journal.writer.owner.id
-    present = [owner for owner in os.listdir(folder) if owner != own]
-    dead = {owner for owner in present if not owners.is_alive(folder, owner)}
+    dead = losses.dead_owners(journal)
+    losses.record(journal, dead)
     if not dead and not thorough:
         return
     orphaned: dict[tuple[str, str], bool] = {}
@@ -29,7 +27,7 @@ def sweep(journal: Journal, *, thorough: bool) -> None:
         if orphaned[whose]:
             remove_staged(Place(journal.kept, name))
     for owner in dead:
-        if not _outlived_journal(journal, owner):
+        if not losses.lost_by(journal, owner):
             owners.is_alive(folder, owner, bury=True)
 
 
@@ -39,9 +37,4 @@ def _undispatched(journal: Journal, owner: str, id_: str) -> bool:
         return types <= {"called", "noted", "decided", "receipt"} and journal.reader.is_intact(id_)
     if owners.last_marked(journal.owners_folder, owner) is None:
         return not mentions(journal.receipts_folder, id_)
-    return not _outlived_journal(journal, owner)
-
-
-def _outlived_journal(journal: Journal, owner: str) -> bool:
-    id_ = owners.last_marked(journal.owners_folder, owner)
-    return bool(id_ and not journal.reader.event_types(id_))
+    return not losses.lost_by(journal, owner)

@@ -155,14 +155,14 @@ class FileTransaction:
         for earlier in reader.operations_with_intent(call["intent"]):
             if earlier.result not in ("alive", "finished"):
                 continue
-            events = reader.events(earlier.id)
+            events = reader.history(earlier.id)
             if not all(self._site.owns(each["evidence"]) for each in facts(events, "prepared")):
                 continue
             if any(events[0].body.get(h) != call.get(h) for h in ("source_hash", "plan_hash")):
                 message = f"{earlier.id} used this key for a different change. Use a new key."
                 raise Refused("key-reused", message)
             if earlier.result == "finished":
-                events = reader.events(events[-1].body["by"])
+                events = reader.history(events[-1].body["by"])
             raise Replay(Receipt(next(facts(events, "receipt"))["line"], replayed=True))
 
     def _run_after(self, commands: Sequence[str]) -> None:

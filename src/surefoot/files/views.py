@@ -7,7 +7,7 @@ from typing import Literal
 
 from surefoot.core.errors import Refused
 from surefoot.core.receipt import Receipt
-from surefoot.core.resolver import resolve
+from surefoot.core.resolver import LOST, resolve
 from surefoot.files.draft import Draft
 from surefoot.files.evidence import KIND
 from surefoot.files.history import Past, combined_diff
@@ -15,6 +15,7 @@ from surefoot.files.images import NewImages
 from surefoot.files.requests import Request
 from surefoot.files.site import Site
 from surefoot.files.tree import Tree
+from surefoot.journal import losses
 
 Phase = Literal["running", "interrupted", "parked", "corrupt", "settled"]
 
@@ -63,6 +64,16 @@ def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
                 missing = refusal.message
         files = [entry.path for entry in entries if not entry.is_folder]
         return Operation(id_, row.name, phase, reason, files, receipt, diff, missing)
+
+
+def unsettled(site: Site) -> list[Operation]:
+    journal = site.journal
+    reason = f"Its record is corrupt: {LOST}. Run `surefoot recover`."
+    lost = losses.unrecorded(journal, losses.dead_owners(journal))
+    ids = [each.id for each in journal.reader.snapshot().open if each.id not in lost]
+    described = [describe(site, id_, with_diff=False) for id_ in ids]
+    described += [Operation(id_, "unknown", "corrupt", reason, [], None) for id_ in lost]
+    return [operation for operation in described if operation.phase != "settled"]
 
 
 def preview(site: Site, request: Request) -> bytes:

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from surefoot.core.events import Event, from_stored
 from surefoot.core.operations import summarise
-from surefoot.core.resolver import resolve
-from surefoot.journal import schema, writing
+from surefoot.core.resolver import LOST, resolve
+from surefoot.journal import losses, schema, writing
 from surefoot.journal.journal import Journal
 
 
@@ -32,7 +32,8 @@ def audit(journal: Journal) -> tuple[int, list[str]]:
             or connection.execute("SELECT count(*) FROM operations").fetchone()[0] > operations
         ):
             problems.append("The views disagree with the events. Run `surefoot doctor --rebuild`.")
-    return count, problems
+    lost = losses.unrecorded(journal, losses.dead_owners(journal))
+    return count, problems + [f"{id_} is corrupt: {LOST}." for id_ in lost]
 
 
 def rebuild(journal: Journal) -> None:

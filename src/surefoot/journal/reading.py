@@ -61,12 +61,19 @@ class Reader:
         before, count = _LAST_SEQ, 4
         while page := self._rows(query, (before, count)):
             for _, id_, *row in page:
-                yield Operation._make(row) if row[0] else summarise(self.events(id_))
+                yield Operation._make(row) if row[0] else summarise(self.history(id_))
             before, count = page[-1][0], _PAGE
 
     def events(self, id_: str) -> list[Event]:
         rows = self._rows("SELECT * FROM events WHERE operation = ? ORDER BY seq", (id_,))
         return [from_stored(row) for row in rows]
+
+    def history(self, id_: str) -> list[Event]:
+        """The events of an operation that is known to exist."""
+        if not (events := self.events(id_)):
+            message = f"The journal has lost the events of {id_}. Run `surefoot doctor`."
+            raise CorruptState("damaged-journal", message)
+        return events
 
     def event_types(self, id_: str) -> set[str]:
         return {row[0] for row in self._rows("SELECT type FROM events WHERE operation = ?", (id_,))}

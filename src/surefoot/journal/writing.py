@@ -70,6 +70,15 @@ def refresh_view(connection: sqlite3.Connection, id_: str) -> None:
         store_view(connection, summarise(events))
 
 
+def record_loss(connection: sqlite3.Connection, id_: str) -> None:
+    earlier = Reader.within(connection).events(id_)
+    if not any(event.type == "lost" for event in earlier):
+        history = History(id_, earlier[0].kind if earlier else "files", earlier)
+        events = _numbered(history, [("lost", {})], _head(connection), time.time_ns())
+        store_view(connection, summarise(earlier + events))
+        _insert(connection, events)
+
+
 def store_view(connection: sqlite3.Connection, operation: Operation) -> None:
     connection.execute(f"REPLACE INTO {_VIEW_ROW}", operation)
 

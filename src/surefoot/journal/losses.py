@@ -1,0 +1,35 @@
+"""Notices that the journal has lost a commit: it was damaged, or came back from a backup.
+
+SQLite drops a damaged end of its log without a word. But each owner's file names the operation
+that it dispatched last, and a dead owner's must be in the journal.
+"""
+
+import os
+from functools import partial
+
+from surefoot.journal import owners, writing
+from surefoot.journal.journal import Journal
+
+
+def lost_by(journal: Journal, owner: str) -> str | None:
+    """For a dead owner."""
+    id_ = owners.last_marked(journal.owners_folder, owner)
+    types = journal.reader.event_types(id_) if id_ else {"dispatched"}
+    return id_ if "dispatched" not in types else None
+
+
+def dead_owners(journal: Journal) -> list[str]:
+    folder = journal.owners_folder
+    present = os.listdir(folder) if journal.exists() and os.path.isdir(folder) else []
+    return [owner for owner in present if not owners.is_alive(folder, owner)]
+
+
+def unrecorded(journal: Journal, dead: list[str]) -> list[str]:
+    lost = filter(None, (lost_by(journal, owner) for owner in dead))
+    return [id_ for id_ in lost if "lost" not in journal.reader.event_types(id_)]
+
+
+def record(journal: Journal, dead: list[str]) -> None:
+    """Each becomes a corrupt operation, which blocks changes until a person has looked."""
+    for id_ in unrecorded(journal, dead):
+        journal.database.write(partial(writing.record_loss, id_=id_), may_use_reserve=True)
