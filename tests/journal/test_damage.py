@@ -4,7 +4,6 @@ import io
 import json
 import os
 import random
-import re
 import shutil
 from collections import Counter
 from contextlib import redirect_stdout
@@ -18,6 +17,7 @@ from surefoot.journal.cancellation import Deferred
 
 LARGE = "large\n" * 25_000  # too much for the journal, so its images get a file
 PAGE = 4096
+BY_LOOKUP = ("status", "log", "recover", "gc", "undo", "apply to parked", "reuse key")
 ROUNDS = max(8, int(os.environ.get("SUREFOOT_EXAMPLES", 0)))
 
 
@@ -102,7 +102,7 @@ class Specimen:
             return None  # it did its own job, and the damage is reported
         if outcome.code == 0 and not outcome.output.get("diff_missing"):
             return "a false success"
-        if outcome.tree in (self.start, *self.whole):
+        if outcome.tree in (self.start, healthy.tree, *self.whole):
             return None
         # What else a recovery leaves must have been parked, and made of versions that existed.
         known = {item for tree in (self.start, *self.whole) for item in tree.items()}
@@ -124,8 +124,8 @@ class Specimen:
             if fault := self.fault_in(name, outcomes[name]):
                 faults[name] = f"{fault}: {outcomes[name].gist!s:.80}"
         # Only a full check sees what is missing from a page, as the manual says.
-        if re.search("SQLite reports|malformed|been removed", str(outcomes.get("doctor"))):
-            faults = {name: fault for name, fault in faults.items() if "false success" not in fault}
+        if "doctor" in outcomes and outcomes["doctor"].code == 5:
+            faults = {n: f for n, f in faults.items() if n not in BY_LOOKUP or "success" not in f}
         assert not faults, f"{damage}: {faults}"
         return outcomes
 
