@@ -165,6 +165,7 @@ class Traced:
                 os.dup2(fd, number)
             sys.stdout, sys.stderr = (os.fdopen(fd, "w", closefd=False) for fd in (1, 2))
             signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)  # `nohup` would have it ignored
             if user is not None:
                 tempfile.tempdir = "/tmp"
                 os.setgroups([])

@@ -231,10 +231,14 @@ class Landing:
                 continue
             known = same(held, before) or same(held, after)
             only_staged = same(held, after) and index not in self._displaced
+            only_staged &= index not in self._swapper.touched
             if known and entry.beside is None and not only_staged:
                 continue
             saved = known and (only_staged or store.is_saved(held, entry.path))
-            if not (saved and store.discard(place, held)):
+            if only_staged and self._recovering and entry.beside is None:
+                # An earlier rollback may have displaced it, so only a lease proves it unused.
+                store.discard(place, held, only_under_lease=True)
+            elif not (saved and store.discard(place, held)):
                 self.findings.kept.append((entry.path, store.path_of(place, entry)))
 
     def _raise_first_fault(self) -> None:

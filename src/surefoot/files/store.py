@@ -101,14 +101,15 @@ class Store:
             return f"{self.site.journal.kept_folder}/{slot.name}"
         return os.path.join(self.site.root, entry.beside, slot.name)
 
-    def discard(self, slot: Place, version: Version) -> bool:
+    def discard(self, slot: Place, version: Version, *, only_under_lease: bool = False) -> bool:
         """Remove a slot's file if it is `version` and nobody is writing to it."""
         try:
             hold = Hold(*slot, version)
         except Conflict:
             return False
         try:
-            if hold.wanted_by_a_writer():
+            unproved = only_under_lease and version.kind == "file" and not hold.leased
+            if unproved or hold.wanted_by_a_writer():
                 return False
             slot.unlink()
             return True
