@@ -5,41 +5,89 @@ from typing import TYPE_CHECKING
 from surefoot.core.release import RELEASE as __version__
 
 if TYPE_CHECKING:
-    from surefoot.core.errors import CorruptState, Refused, SurefootError, Unsettled
+    from surefoot.actions.declaring import Call
+    from surefoot.actions.encoding import Attachment
+    from surefoot.actions.invocation import Credential
+    from surefoot.actions.reconciling import NotObserved, Observed
+    from surefoot.actions.results import Sent
+    from surefoot.actions.running import CurrentAction, current_action
+    from surefoot.core.errors import (
+        ApprovalNeeded,
+        CorruptState,
+        NotSent,
+        OutcomeUnknown,
+        Refused,
+        Rejected,
+        ResultUnavailable,
+        SurefootError,
+        SurefootWarning,
+        Unsettled,
+    )
     from surefoot.core.receipt import Receipt
+    from surefoot.core.views import Operation
     from surefoot.files.changes import Change, Create, Delete, Edit, Move, Write
     from surefoot.files.examining import Diagnosis
-    from surefoot.files.views import Operation
     from surefoot.receipts.verifying import Verification
     from surefoot.workspace import Workspace, verify_receipts
 
 __all__ = [
+    "ApprovalNeeded",
+    "Attachment",
+    "Call",
     "Change",
     "CorruptState",
     "Create",
+    "Credential",
+    "CurrentAction",
     "Delete",
     "Diagnosis",
     "Edit",
     "Move",
+    "NotObserved",
+    "NotSent",
+    "Observed",
     "Operation",
+    "OutcomeUnknown",
     "Receipt",
     "Refused",
+    "Rejected",
+    "ResultUnavailable",
+    "Sent",
     "SurefootError",
+    "SurefootWarning",
     "Unsettled",
     "Verification",
     "Workspace",
     "Write",
     "__version__",
+    "current_action",
     "verify_receipts",
 ]
 
 # Each name loads on first use, so that the command pays only for what its verb needs.
 _HOMES = {
-    "core.errors": ("CorruptState", "Refused", "SurefootError", "Unsettled"),
+    "actions.declaring": ("Call",),
+    "actions.encoding": ("Attachment",),
+    "actions.invocation": ("Credential",),
+    "actions.reconciling": ("NotObserved", "Observed"),
+    "actions.results": ("Sent",),
+    "actions.running": ("CurrentAction", "current_action"),
+    "core.errors": (
+        "ApprovalNeeded",
+        "CorruptState",
+        "NotSent",
+        "OutcomeUnknown",
+        "Refused",
+        "Rejected",
+        "ResultUnavailable",
+        "SurefootError",
+        "SurefootWarning",
+        "Unsettled",
+    ),
     "core.receipt": ("Receipt",),
+    "core.views": ("Operation",),
     "files.changes": ("Change", "Create", "Delete", "Edit", "Move", "Write"),
     "files.examining": ("Diagnosis",),
-    "files.views": ("Operation",),
     "receipts.verifying": ("Verification",),
     "workspace": ("Workspace", "verify_receipts"),
 }

@@ -6,10 +6,10 @@ import math
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, Literal, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from surefoot.core import limits
 from surefoot.core.errors import Refused
@@ -28,11 +28,17 @@ from surefoot.journal.lifecycle import Contract, Lifecycle
 from surefoot.receipts.folder import day_files
 
 if TYPE_CHECKING:
+    from surefoot.actions.desk import Desk
+    from surefoot.actions.driving import Steps
+    from surefoot.actions.invocation import Credential, Sendable
+    from surefoot.actions.results import Sent
+    from surefoot.core.operations import Settlement
+    from surefoot.core.views import Operation
     from surefoot.files.examining import Diagnosis
-    from surefoot.files.views import Operation
     from surefoot.receipts.verifying import Verification
 
 PathLike = str | os.PathLike[str]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Workspace:
@@ -47,11 +53,14 @@ class Workspace:
         real = location.real_folder(os.fspath(root))
         self._journal = Journal(location.find_state(real))
         self._site = site = Site(real, "", self._journal, progress)
-        contracts: dict[str, Callable[[Attempt], Contract]] = {
-            evidence.KIND: partial(FileTransaction, site, Claims()),
-            "gc": partial(_collection, site),
+        self._transaction = transaction = partial(FileTransaction, site, Claims())
+        observers = {
+            evidence.KIND: lambda attempt: transaction(attempt).observe(),
+            "gc": lambda attempt: _collection(site, attempt).observe(),
+            "action": _observe_action,
+            "outbox": _observe_outbox,  # last, since it depends on how the others ended
         }
-        self._lifecycle = Lifecycle(self._journal, contracts, site.announce)
+        self._lifecycle = Lifecycle(self._journal, observers, site.announce)
         self._close = weakref.finalize(self, _close, site)
 
     @classmethod
@@ -83,6 +92,7 @@ class Workspace:
         timeout: float = limits.COMMAND_SECONDS,
         key: str | None = None,
         wait: float = limits.WAIT_SECONDS,
+        outbox: Iterable[Sendable] = (),
     ) -> Receipt:
         """Apply changes, or a plan or patch given as text, bytes, a Path or a binary file."""
         if not 0 < timeout < math.inf or not wait >= 0:
@@ -92,7 +102,16 @@ class Workspace:
         commands = Commands(
             _commands(before), _commands(after), _commands(build), _commands(checks), timeout
         )
-        return self._transact(ApplyRequest(changes, commands, key), wait)
+        request = ApplyRequest(changes, commands, key)
+        if not (items := list(outbox)):
+            return self._transact(request, wait)
+        from surefoot.actions.outbox import apply_then_send
+
+        def apply(id_: str, refusal: Refused | None) -> Receipt:
+            request.refusal = request.refusal or refusal
+            return self._transact(request, wait, id_)
+
+        return apply_then_send(self._desk, [_sendable(item) for item in items], apply)
 
     def preview(self, changes: Source) -> bytes:
         """The diff that `apply` would make. Raises `Refused` if the changes do not fit."""
@@ -110,15 +129,129 @@ class Workspace:
 
         return preview(self._site, self._undo_request(id, paths))
 
-    def resolve(
-        self, id: str, choice: Literal["keep", "restore", "finish"], *, why: str
-    ) -> Receipt:
-        """Settle a parked change: accept the disk, or force the before or the after state."""
-        from surefoot.files.resolving import RESULTS, ResolveRequest
+    def action(
+        self,
+        name: str,
+        *,
+        observe: Callable[..., object] | None = None,
+        key: str | Callable[..., object] | None = None,
+        risk: Literal["R1", "R2", "R3", "R4"] = "R3",
+        destination: str | Callable[..., object] | None = None,
+        account: str = "",
+        credential: Credential | Callable[[], Credential] | None = None,
+        version: str = "",
+        rejected_on: type[Exception] | Iterable[type[Exception]] = (),
+        idempotent_for: float = 0,
+        dispatches: Sequence[str] | Callable[..., Sequence[str]] = (),
+        ignore: Collection[str] = (),
+    ) -> Callable[[F], F]:
+        """Declare a function, sync or async, to be an action that is never blindly sent twice."""
+        from surefoot.actions.declaring import Terms, check_name, declare
 
-        if choice not in RESULTS or not why.strip():
-            raise ValueError("choice must be keep, restore or finish, and why must not be empty")
-        return self._transact(ResolveRequest(self._open_site(), id, choice, why))
+        check_name(name)
+        rejections = (rejected_on,) if isinstance(rejected_on, type) else tuple(rejected_on)
+        terms = Terms(
+            observe=observe,
+            key=key,
+            destination=destination,
+            risk=risk,
+            account=account,
+            credential=credential,
+            version=version,
+            rejected_on=rejections,
+            idempotent_for=idempotent_for,
+            dispatches=dispatches,
+            ignore=ignore,
+        )
+        return lambda function: declare(self._desk, name, function, terms)
+
+    def send(
+        self,
+        action: Sendable,
+        *,
+        key: str | None = None,
+        again: bool = False,
+        wait: float = limits.WAIT_SECONDS,
+    ) -> Sent:
+        """Attempt a built-in action or a `Call`. Every outcome is returned, not raised."""
+        from surefoot.actions.driving import drive
+
+        return drive(self._sending(action, key, again, wait))
+
+    async def send_async(
+        self,
+        action: Sendable,
+        *,
+        key: str | None = None,
+        again: bool = False,
+        wait: float = limits.WAIT_SECONDS,
+    ) -> Sent:
+        """`send`, without holding up the event loop."""
+        from surefoot.actions.driving import drive_async
+
+        return await drive_async(self._sending(action, key, again, wait))
+
+    def reconcile(
+        self, id: str | None = None, *, input: Mapping[str, Any] | None = None
+    ) -> list[Receipt]:
+        """Ask the observers of one or all unknown actions. `input` stands in for a capsule."""
+        from surefoot.actions.driving import drive
+        from surefoot.actions.reconciling import reconcile
+
+        if input is not None and id is None:
+            raise ValueError("input belongs to one attempt: give its id")
+        if id is None and not self._open_site().journal.exists():
+            return []
+        return drive(reconcile(self._desk, id, input))
+
+    def approve(self, id: str) -> Receipt:
+        """Let the next call of exactly this action through, once."""
+        from surefoot.actions.deciding import approve
+
+        return approve(self._desk, id)
+
+    def deny(self, id: str) -> Receipt:
+        """Refuse this action with this input for good."""
+        from surefoot.actions.deciding import deny
+
+        return deny(self._desk, id)
+
+    def reveal(self, id: str) -> dict[str, Any]:
+        """Open what is sealed in an operation. The journal records that this was done."""
+        from surefoot.actions.views import reveal
+
+        return reveal(self._desk, id)
+
+    def rotate_key(self) -> str:
+        """Replace the user's key, and move this workspace to it. Returns the new key's id."""
+        from surefoot.vault.keys import rotate
+
+        key_id = rotate()
+        if self._open_site().journal.reader.secrets():
+            self._desk.reopen_vault()
+        return key_id
+
+    def resolve(
+        self,
+        id: str,
+        choice: Literal["keep", "restore", "finish", "done", "not-sent", "resend"],
+        *,
+        why: str,
+        result: Any = None,
+    ) -> Receipt:
+        """Settle a parked change (keep, restore, finish) or an unknown action (the others)."""
+        if not why.strip() or (result is not None and choice != "done"):
+            raise ValueError('why must not be empty, and only "done" takes a result')
+        match choice:
+            case "keep" | "restore" | "finish":
+                from surefoot.files.resolving import ResolveRequest
+
+                return self._transact(ResolveRequest(self._open_site(), id, choice, why))
+            case "done" | "not-sent" | "resend":
+                from surefoot.actions.deciding import resolve
+
+                return resolve(self._desk, id, choice, why, result)
+        raise ValueError("choice must be keep, restore, finish, done, not-sent or resend")
 
     def recover(self) -> list[Receipt]:
         """Settle what dead processes left. Every call that writes does this first."""
@@ -139,15 +272,14 @@ class Workspace:
             raise ValueError("days must not be below 0")
         self.recover()
         before = max(0, time.time_ns() - int(min(days, 1e6) * 86400 * 10**9))
-        return self._lifecycle.perform(
-            "gc", {"name": "gc", "intent": "gc", "before": before}, None, 0
-        )
+        call = {"name": "gc", "intent": "gc", "before": before}
+        return self._lifecycle.perform("gc", partial(_collection, self._site), call, None, 0)
 
     def status(self) -> list[Operation]:
-        """The operations that are running, interrupted, parked or corrupt, oldest first."""
+        """The operations that are running, or that need recovery or a person, oldest first."""
         from surefoot.files.views import unsettled
 
-        return unsettled(self._open_site())
+        return [self._in_full(each) for each in unsettled(self._open_site())]
 
     def log(self, limit: int | None = 20) -> list[Receipt]:
         """Receipts, newest first."""
@@ -160,7 +292,7 @@ class Workspace:
         from surefoot.files.views import describe
 
         site = self._open_site()
-        return describe(site, site.journal.reader.complete_id(id), with_diff=True)
+        return self._in_full(describe(site, site.journal.reader.complete_id(id), with_diff=True))
 
     def doctor(self, *, rebuild: bool = False) -> Diagnosis:
         """Try the file system and check all state. `rebuild` makes the views anew first."""
@@ -193,15 +325,51 @@ class Workspace:
 
         if isinstance(paths, str):
             raise TypeError("paths must be a list of paths, not one string")
-        return UndoRequest(self._open_site(), id_, [os.fspath(path) for path in paths])
+        return UndoRequest(
+            self._open_site(), id_, [os.fspath(path) for path in paths], self._sent_for
+        )
 
-    def _transact(self, request: Request, wait: float = limits.WAIT_SECONDS) -> Receipt:
+    def _sent_for(self, change: str) -> list[dict[str, Any]]:
+        if not self._journal.reader.operations_with_intent(f"outbox {change}"):
+            return []
+        from surefoot.actions.outbox import sent_for
+
+        return sent_for(self._journal.reader, change)
+
+    def _in_full(self, operation: Operation) -> Operation:
+        if operation.name in ("apply", "undo", "gc"):
+            return operation
+        from surefoot.actions.views import describe
+
+        return describe(self._journal, operation)
+
+    @cached_property
+    def _desk(self) -> Desk:
+        from surefoot.actions.desk import Desk
+
+        folder = os.path.join(self.root, self._site.start)
+        return Desk(self.root, folder, self._journal, self._lifecycle, self._get_ready)
+
+    def _sending(self, action: Sendable, key: str | None, again: bool, wait: float) -> Steps[Sent]:
+        from surefoot.actions.sending import Sending
+
+        if not wait >= 0 or not isinstance(key, str | None):
+            raise ValueError("wait must not be below 0, and key must be a string")
+        return Sending(self._desk, _sendable(action), key=key, again=again, wait=wait).steps()
+
+    def _get_ready(self) -> None:
         writer = self._open_site().journal.writer
         if not writer.swept:
-            writer.swept = True
             with suppress(OSError):
                 sweep(self._journal, thorough=False)
-        return self._lifecycle.perform(evidence.KIND, request.call, request, wait)
+            writer.swept = True
+
+    def _transact(
+        self, request: Request, wait: float = limits.WAIT_SECONDS, id_: str | None = None
+    ) -> Receipt:
+        self._get_ready()
+        perform = self._lifecycle.perform
+        return perform(evidence.KIND, self._transaction, request.call, request, wait, id_)
 
 
 def verify_receipts(folder: PathLike) -> Verification:
@@ -229,6 +397,26 @@ def _collection(site: Site, attempt: Attempt) -> Contract:
     from surefoot.files.collecting import Collection
 
     return Collection(site, attempt)
+
+
+def _sendable(action: object) -> Sendable:
+    from surefoot.actions.invocation import Sendable
+
+    if not isinstance(action, Sendable):
+        raise TypeError(f"not an Http, GitPush, Command, Email or Call: a {type(action).__name__}")
+    return action
+
+
+def _observe_action(attempt: Attempt) -> Settlement:
+    from surefoot.actions.recovering import observe
+
+    return observe(attempt)
+
+
+def _observe_outbox(attempt: Attempt) -> Settlement:
+    from surefoot.actions.outbox import observe
+
+    return observe(attempt)
 
 
 def _close(site: Site) -> None:

@@ -3,6 +3,13 @@
 import argparse
 import math
 
+from surefoot.core.errors import SurefootError
+
+
+class UsageError(SurefootError):
+    def __init__(self, message: str) -> None:
+        super().__init__("usage", message)
+
 
 def text(value: str) -> str:
     if not value.strip():

@@ -6,19 +6,26 @@ from surefoot.core.errors import CorruptState, SurefootError, Unsettled
 from surefoot.core.receipt import Receipt
 
 if TYPE_CHECKING:
-    from surefoot.files.views import Operation
+    from surefoot.core.views import Operation
 
 DONE, NEGATIVE, USAGE, REFUSED, NEEDS_PERSON, CORRUPT = range(6)
 INTERRUPTED = 130  # Ctrl-C outside any transaction, as a shell would report it
 
 _OF_STANDING = {"alive": DONE, "compensated": NEGATIVE, "build_broken": NEGATIVE}
-_OF_REFUSAL = {"damaged-image": CORRUPT, "blocked-by-corrupt": CORRUPT}
-_OF_PHASE = {"interrupted": NEEDS_PERSON, "parked": NEEDS_PERSON, "corrupt": CORRUPT}
+_OF_REFUSAL = {"damaged-image": CORRUPT, "blocked-by-corrupt": CORRUPT, "damaged-capsule": CORRUPT}
+_OF_OUTCOME = {"done": DONE, "rejected": NEGATIVE, "not-sent": REFUSED}
+_OF_PHASE = {"running": DONE, "corrupt": CORRUPT}
 
 
 def of_receipt(receipt: Receipt) -> int:
     if receipt.standing == "refused":
         return _OF_REFUSAL.get(receipt.metadata["code"], REFUSED)
+    if receipt.operation == "resolve" and receipt.outcome:
+        return DONE
+    if receipt.metadata.get("code") in ("approval-needed", "destination-held"):
+        return NEEDS_PERSON
+    if receipt.outcome:
+        return _OF_OUTCOME.get(receipt.outcome, NEEDS_PERSON)
     return _OF_STANDING.get(receipt.standing or "", NEEDS_PERSON)
 
 
@@ -29,4 +36,4 @@ def of_error(error: SurefootError) -> int:
 
 
 def of_unsettled(operations: list["Operation"]) -> int:
-    return max((_OF_PHASE.get(each.phase, DONE) for each in operations), default=DONE)
+    return max((_OF_PHASE.get(each.phase, NEEDS_PERSON) for each in operations), default=DONE)

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from surefoot.cli import codes
+from surefoot.cli.arguments import UsageError
 from surefoot.cli.terminal import Terminal
 from surefoot.core.errors import SurefootError
 from surefoot.core.release import RELEASE
@@ -14,11 +15,15 @@ from surefoot.journal.cancellation import Deferred
 VERBS = {
     "apply": "apply a patch or plan as one checked transaction",
     "undo": "take back a change",
-    "status": "show what is running, interrupted or parked",
+    "status": "show what is running, or needs recovery or a person",
     "log": "list receipts, newest first",
     "show": "show one operation with its diff",
     "recover": "settle what a crash left",
-    "resolve": "settle a parked change",
+    "resolve": "settle a parked change or an unknown action",
+    "reconcile": "find out what became of unknown actions",
+    "approve": "let one call of an action through",
+    "deny": "refuse an action for good",
+    "key": "rotate the key that seals actions",
     "gc": "drop old saved files",
     "doctor": "check the file system and the state folder",
     "receipts": "verify the chain of receipts",
@@ -36,10 +41,6 @@ exit codes:
 Every command takes --json and --help after its name."""
 
 
-class _UsageError(SurefootError):
-    pass
-
-
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
         super().__init__(prog, width=80)  # asking the terminal would load `shutil` on every run
@@ -47,7 +48,7 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise _UsageError("usage", f"{message}. See `{self.prog} --help`.")
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def main(arguments: list[str]) -> int:
@@ -57,7 +58,7 @@ def main(arguments: list[str]) -> int:
     try:
         code = _run(arguments, terminal)
     except SurefootError as error:
-        code = codes.USAGE if isinstance(error, _UsageError) else codes.of_error(error)
+        code = codes.USAGE if isinstance(error, UsageError) else codes.of_error(error)
         terminal.error(error)
     except OSError as error:  # no transaction lets one out, so this is from reading
         code = codes.REFUSED
@@ -104,7 +105,7 @@ def _parser(name: str, description: str | None, epilog: str) -> _Parser:
 
 
 def _explain(arguments: list[str]) -> NoReturn:
-    listing = "\n".join(f"  {verb:<10}{summary}" for verb, summary in VERBS.items())
+    listing = "\n".join(f"  {verb:<11}{summary}" for verb, summary in VERBS.items())
     description = "Transactions for what agents and scripts do."
     parser = _parser("surefoot", description, f"commands:\n{listing}\n{_EPILOG}")
     parser.usage = "surefoot [-C DIR] COMMAND ..."

@@ -51,5 +51,5 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
         when = receipt.finished_at[:19].replace("T", " ")
         heading = terminal.paint("dim", inline(f"{receipt.id}  {when}"))
         verdict = f"{label(terminal, receipt, 12)}  {receipt.summary:<13}"
-        terminal.say(f"{heading}  {inline(receipt.operation):<7}  {verdict}  {inline(what)}")
+        terminal.say(f"{heading}  {inline(receipt.operation):<9}  {verdict}  {inline(what)}")
     return codes.DONE

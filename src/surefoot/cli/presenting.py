@@ -1,16 +1,17 @@
 """How receipts, operations and dry runs look."""
 
 import argparse
+import json
 import re
 from typing import TYPE_CHECKING
 
 from surefoot.cli import codes
 from surefoot.cli.terminal import Terminal, block, inline
-from surefoot.core.receipt import CommandRecord, Receipt
+from surefoot.core.receipt import SUMMARIES, CommandRecord, Receipt
 from surefoot.workspace import Workspace
 
 if TYPE_CHECKING:
-    from surefoot.files.views import Operation
+    from surefoot.core.views import Operation
 
 _LABELS = {
     "alive": ("kept", "green"),
@@ -18,6 +19,11 @@ _LABELS = {
     "compensated": ("rolled back", "yellow"),
     "build_broken": ("build broken", "yellow"),
     "compensation_failed": ("parked", "red"),
+    "done": ("done", "green"),
+    "not-sent": ("not sent", "yellow"),
+    "rejected": ("rejected", "yellow"),
+    "partial": ("partial", "red"),
+    "unknown": ("unknown", "red"),
 }
 _MARKS = {"created": ("A", "green"), "modified": ("M", "cyan"), "deleted": ("D", "red")}
 _LISTED_FILES = 20
@@ -29,7 +35,9 @@ def open_workspace(options: argparse.Namespace, terminal: Terminal) -> Workspace
 
 
 def label(terminal: Terminal, receipt: Receipt, width: int = 0) -> str:
-    text, colour = _LABELS.get(receipt.standing or "", ("unknown", "red"))
+    text, colour = _LABELS[receipt.standing or receipt.outcome or "unknown"]
+    if receipt.standing == "alive" and receipt.operation in ("approve", "deny", "reveal"):
+        text = "recorded"
     return terminal.paint(colour, text.ljust(width))
 
 
@@ -89,6 +97,12 @@ def _print_command(terminal: Terminal, command: CommandRecord, in_full: bool) ->
             terminal.say(f"    {line}")
 
 
+def print_revealed(terminal: Terminal, revealed: dict[str, object]) -> None:
+    for name, value in revealed.items():
+        text = json.dumps(value, indent=2, ensure_ascii=False)
+        terminal.say(f"{terminal.paint('bold', name)}: {block(text)}")
+
+
 def print_preview(terminal: Terminal, diff: bytes) -> int:
     if terminal.as_json:
         terminal.document({"dry_run": True, "diff": diff_text(diff)})
@@ -110,13 +124,18 @@ def operation_document(operation: "Operation") -> dict[str, object]:
         "reason": operation.reason,
         "files": operation.files,
         "standing": receipt and receipt.standing,
-        "summary": receipt.summary if receipt else "UNKNOWN",
+        "action": operation.action,
+        "outcome": operation.outcome,
+        "summary": SUMMARIES.get(
+            operation.outcome or (receipt and receipt.standing) or "", "UNKNOWN"
+        ),
     }
 
 
 def print_operation(terminal: Terminal, operation: "Operation") -> None:
     phase = terminal.paint("cyan" if operation.phase == "running" else "red", operation.phase)
-    terminal.say(f"{phase}  {terminal.paint('dim', inline(f'{operation.id}  {operation.name}'))}")
+    heading = inline(f"{operation.id}  {operation.action or operation.name}")
+    terminal.say(f"{phase}  {terminal.paint('dim', heading)}")
     for path in operation.files[:_LISTED_FILES]:
         terminal.say(f"  {inline(path)}")
     if len(operation.files) > _LISTED_FILES:

@@ -1,18 +1,22 @@
-"""Settle a parked change. Whatever is displaced is saved, so this can be undone."""
+"""Settle a parked change, or an action whose outcome is unknown.
+
+For files, whatever is displaced is saved, so this can be undone. For an
+action, this only records your decision: it sends nothing."""
 
 import argparse
+import json
 
-from surefoot.cli.arguments import text
+from surefoot.cli.arguments import UsageError, text
 from surefoot.cli.presenting import conclude, open_workspace
 from surefoot.cli.terminal import Terminal
 
 EXAMPLES = """examples:
   surefoot resolve 3fa9 --keep --why 'merged by hand'
-  surefoot resolve 3fa9 --restore --why 'starting over'"""
+  surefoot resolve 3fa9 --done --result '"ch_1"' --why 'it is in the dashboard'"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", help="any unique start of the parked change's id")
+    parser.add_argument("id", metavar="ID", help="any unique start of the operation's id")
     parser.add_argument(
         "--why", metavar="TEXT", type=text, required=True, help="goes into the receipt"
     )
@@ -21,12 +25,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("keep", "accept the files as they are now"),
         ("restore", "force the state before the change"),
         ("finish", "force the state after the change, without its checks"),
+        ("done", "the action took effect; a repeat is replayed"),
+        ("not-sent", "the action had no effect; a repeat is sent"),
+        ("resend", "nobody can tell; let one repeat be sent all the same"),
     ):
         choices.add_argument(
             f"--{choice}", dest="choice", action="store_const", const=choice, help=purpose
         )
+    parser.add_argument(
+        "--result", metavar="JSON", type=json.loads, help="with --done: what a repeat returns"
+    )
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    if options.result is not None and options.choice != "done":
+        raise UsageError("--result goes only with --done.")
     with open_workspace(options, terminal) as workspace:
-        return conclude(terminal, workspace.resolve(options.id, options.choice, why=options.why))
+        receipt = workspace.resolve(
+            options.id, options.choice, why=options.why, result=options.result
+        )
+        return conclude(terminal, receipt)

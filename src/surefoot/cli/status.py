@@ -1,4 +1,4 @@
-"""Show what is running, interrupted or parked. Changes nothing."""
+"""Show what is running, or needs recovery or a person. Changes nothing."""
 
 import argparse
 

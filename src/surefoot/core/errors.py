@@ -24,3 +24,35 @@ class Unsettled(SurefootError):
 
 class CorruptState(SurefootError):
     """The state folder is damaged, and Surefoot will not guess what it held."""
+
+
+class _AboutAnAttempt(SurefootError):
+    def __init__(self, code: str, message: str, id: str) -> None:
+        super().__init__(code, message)
+        self.args = (code, message, id)
+        self.id = id
+        """The attempt that a person must decide on."""
+
+
+class OutcomeUnknown(_AboutAnAttempt):
+    """The action may have taken effect. It is not sent again until that is settled."""
+
+
+class ApprovalNeeded(_AboutAnAttempt, Refused):
+    """The action was not sent. Call it again once a person has approved it."""
+
+
+class ResultUnavailable(SurefootError):
+    """The action is done, and is not sent again, but its result cannot be returned."""
+
+
+class NotSent(Exception):
+    """For an action's function to raise: it is certain that nothing left."""
+
+
+class Rejected(Exception):
+    """For an action's function to raise: the provider definitely declined."""
+
+
+class SurefootWarning(UserWarning):
+    """An action was replayed rather than sent, or the journal with its fences has vanished."""

@@ -8,6 +8,9 @@ INPUT_BYTES = 256 * MIB  # one plan or patch
 FILES_PER_CHANGE = 200_000
 KEY_CHARACTERS = 1024
 OUTPUT_BYTES = 64 * 1024  # of one command's output; the middle is what gets dropped
+CAPSULE_BYTES = 3 * MIB // 2  # of an action's input or result, as JSON
+TARGET_BYTES = 8 * 1024
+DISPATCHES = 25
 
 COMMAND_SECONDS = 1800.0
 WAIT_SECONDS = 1800.0

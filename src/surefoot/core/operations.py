@@ -16,7 +16,7 @@ class Operation(NamedTuple):
     name: str  # apply, undo, ...
     owner: str
     intent: str | None  # operations with one intent take turns
-    subject: str | None  # the operation that this one undoes or resolves
+    subject: str | None  # the operation that this one is about, or an action's destination
     state: State
     open: bool
     result: str | None
@@ -54,4 +54,5 @@ class Settlement(NamedTuple):
     receipt: Body  # the fields that the kind of operation knows; the journal chains it
     observation: Body | None = None
     result: str | None = None
-    releases: tuple[str, str] | None = None  # a parked operation, and its result by this one
+    releases: Sequence[tuple[str, str]] = ()  # parked operations, each with its result by this one
+    drops_bundles: bool = False  # of what this completes

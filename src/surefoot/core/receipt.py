@@ -1,16 +1,22 @@
 """A receipt as callers see it."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 Standing = Literal["alive", "refused", "compensated", "build_broken", "compensation_failed"]
+Outcome = Literal["done", "not-sent", "rejected", "partial", "unknown"]
 
-_SUMMARIES = {
+SUMMARIES = {
     "alive": "ALIVE",
     "refused": "BLOCKED",
     "compensated": "PARTIAL_ALIVE",
     "build_broken": "BUILD_BROKEN",
     "compensation_failed": "PARTIAL_ALIVE",
+    "done": "ALIVE",
+    "not-sent": "BLOCKED",
+    "rejected": "BLOCKED",
+    "partial": "PARTIAL_ALIVE",
 }
 
 
@@ -30,13 +36,15 @@ class CommandRecord(TypedDict):
 class Receipt:
     """How one attempt ended. `to_dict` has every field of the stored line."""
 
-    __slots__ = ("_line", "_parsed", "replayed")
+    __slots__ = ("_line", "_parsed", "outbox", "replayed")
 
     def __init__(self, line: bytes, *, replayed: bool = False) -> None:
         self._line = line
         self._parsed: dict[str, Any] | None = None
         self.replayed = replayed
         """True if this call did nothing, and returned the first result of its key."""
+        self.outbox: Sequence[Any] = ()
+        """A `Sent` for each action of the change's outbox that this call tried."""
 
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = json.loads(self._line)
@@ -45,7 +53,7 @@ class Receipt:
     def _field(self, name: str) -> Any:
         if self._parsed is None:
             self._parsed = self.to_dict()
-        return self._parsed[name]
+        return self._parsed.get(name)
 
     @property
     def id(self) -> str:
@@ -61,8 +69,14 @@ class Receipt:
         return standing
 
     @property
+    def outcome(self) -> Outcome | None:
+        """An action has this in place of a standing."""
+        outcome: Outcome | None = self._field("outcome")
+        return outcome
+
+    @property
     def summary(self) -> str:
-        return _SUMMARIES.get(self.standing or "", "UNKNOWN")
+        return SUMMARIES.get(self.standing or self.outcome or "", "UNKNOWN")
 
     @property
     def reason(self) -> str:

@@ -87,4 +87,5 @@ def resolve(events: Sequence[Event]) -> Resolution:
 def _corrupt(events: Sequence[Event], fault: str) -> Resolution:
     # A person can release what a corrupt operation blocks. It stays corrupt.
     released = bool(events) and events[-1].type == "decided" and "by" in events[-1].body
-    return Resolution("corrupt", not released, fault=fault)
+    result = events[-2].body.get("result") if released and len(events) > 1 else None
+    return Resolution("corrupt", not released, result, fault)

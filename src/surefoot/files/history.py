@@ -9,7 +9,7 @@ from surefoot.core.operations import summarise
 from surefoot.core.receipt import Receipt
 from surefoot.core.resolver import resolve
 from surefoot.files.diffing import render
-from surefoot.files.evidence import Entry, leaf, read_evidence
+from surefoot.files.evidence import KIND, Entry, leaf, read_evidence
 from surefoot.files.locating import fault_in
 from surefoot.files.site import Site
 from surefoot.files.store import Store
@@ -52,7 +52,7 @@ class Past:
         return next((Receipt(body["line"]) for body in facts(self.events, "receipt")), None)
 
     def entries(self) -> list[Entry]:
-        evidence = read_evidence(self.events)
+        evidence = read_evidence(self.events) if self.operation.kind == KIND else None
         return evidence["entries"] if evidence else []
 
     def trusted_entries(self) -> list[Entry]:

@@ -86,7 +86,7 @@ class Report:
             reason += " Finished by recovery."
         fields = self._fields("alive", reason, {}, _KEPT)
         self._add_files(fields, entries, findings, {i: e.after for i, e in enumerate(entries)})
-        releases = self.prepared.get("releases")
+        releases = self.prepared.get("releases", ())
         return Settlement("completed", fields, _observed(findings), "alive", releases)
 
     def housekeeping(self, reason: str, metadata: Body) -> Settlement:

@@ -1,27 +1,20 @@
 """The request to resolve a parked change: a transaction of its own, which releases the other."""
 
-import os
-import pwd
 from contextlib import closing
 from typing import Literal
 
 from surefoot.core.errors import Refused
 from surefoot.core.events import Body
 from surefoot.files.draft import Draft
+from surefoot.files.evidence import KIND
 from surefoot.files.history import Past
 from surefoot.files.requests import Request
 from surefoot.files.site import Site
 from surefoot.files.undoing import restore
+from surefoot.journal.owners import user_name
 
 Choice = Literal["keep", "restore", "finish"]
 RESULTS = {"keep": "accepted", "restore": "restored", "finish": "finished"}
-
-
-def _user() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return f"uid {os.geteuid()}"
 
 
 class ResolveRequest(Request):
@@ -29,7 +22,7 @@ class ResolveRequest(Request):
 
     def __init__(self, site: Site, id_: str, choice: Choice, why: str) -> None:
         super().__init__(
-            {"name": "resolve", "details": {"choice": choice, "who": _user(), "why": why}}
+            {"name": "resolve", "details": {"choice": choice, "who": user_name(), "why": why}}
         )
         self._site = site
         self._choice = choice
@@ -42,6 +35,9 @@ class ResolveRequest(Request):
 
     def plan(self, draft: Draft) -> Body:
         with closing(Past(self._site, self._id)) as past:
+            if past.operation.kind != KIND and past.operation.open:
+                message = f"{past.id} is no file change. See `surefoot status` for its way out."
+                raise Refused("not-parked", message)
             if not past.operation.needs_person:
                 raise Refused("not-parked", f"{past.id} is not parked. See `surefoot status`.")
             if self._choice != "keep":
@@ -53,5 +49,5 @@ class ResolveRequest(Request):
             "details": {"kept": strays},
             "subject": self._id,
             "reason": f"Resolved {self._id}: {RESULTS[self._choice]}.",
-            "releases": (self._id, RESULTS[self._choice]),
+            "releases": [(self._id, RESULTS[self._choice])],
         }

@@ -1,6 +1,6 @@
 """The request to undo: a new transaction from an old one's after state to its before state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from surefoot.core.errors import Refused
@@ -41,19 +41,33 @@ def restore(draft: Draft, past: Past, wanted: Sequence[tuple[str, Version | None
 
 
 class UndoRequest(Request):
-    def __init__(self, site: Site, id_: str | None, paths: Sequence[str]) -> None:
+    def __init__(
+        self,
+        site: Site,
+        id_: str | None,
+        paths: Sequence[str],
+        sent_for: Callable[[str], list[Body]],
+    ) -> None:
         super().__init__({"name": "undo"})
         self._site = site
         self._id = id_
         self._paths = paths
+        self._sent_for = sent_for
 
     def plan(self, draft: Draft) -> Body:
         within = [draft.locate_folder_or_file(path) for path in self._paths]
         past, entries = self._choose(within)
         with closing(past):
             restore(draft, past, [(entry.path, _goal(draft, past, entry)) for entry in entries])
-            details = {"undoes": past.id, "kept": past.strays()}
-        return {"subject": past.id, "reason": f"Undid {past.id}.", "details": details}
+            details: Body = {"undoes": past.id, "kept": past.strays()}
+        reason = f"Undid {past.id}."
+        if sent := self._sent_for(past.id):
+            details["sent"] = sent
+            listed = ", ".join(
+                f"{each['action']} ({each['id']}, {each['outcome']})" for each in sent
+            )
+            reason += f" What it sent cannot be taken back: {listed}."
+        return {"subject": past.id, "reason": reason, "details": details}
 
     def _choose(self, within: list[str]) -> tuple[Past, list[Entry]]:
         """Walks back through history, counting each undo that has not itself been undone."""

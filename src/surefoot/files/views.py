@@ -2,12 +2,10 @@
 
 import os
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Literal
 
 from surefoot.core.errors import Refused
-from surefoot.core.receipt import Receipt
 from surefoot.core.resolver import LOST, resolve
+from surefoot.core.views import Operation, Phase
 from surefoot.files.draft import Draft
 from surefoot.files.evidence import KIND
 from surefoot.files.history import Past, combined_diff
@@ -17,25 +15,6 @@ from surefoot.files.site import Site
 from surefoot.files.tree import Tree
 from surefoot.journal import losses
 
-Phase = Literal["running", "interrupted", "parked", "corrupt", "settled"]
-
-
-@dataclass(frozen=True)
-class Operation:
-    """One attempt, settled or not."""
-
-    id: str
-    name: str
-    """apply, undo, resolve or gc."""
-    phase: Phase
-    reason: str
-    files: list[str]
-    receipt: Receipt | None
-    """None while it is running or interrupted."""
-    diff: bytes | None = None
-    """From `show` only. None if the saved images are gone; `diff_missing` then says why."""
-    diff_missing: str | None = None
-
 
 def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
     with closing(Past(site, id_)) as past:
@@ -44,12 +23,13 @@ def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
         if row.state == "corrupt":
             reason = f"Its record is corrupt: {resolve(past.events).fault}."
             if row.open:
-                reason += f" Check its files, then run `surefoot resolve {id_} --keep --why TEXT`."
+                way = "--keep" if row.kind == KIND else "--done or --not-sent"
+                reason += f" Check its effect, then run `surefoot resolve {id_} --why TEXT {way}`."
             return Operation(id_, row.name, "corrupt", reason, [], None)
         if receipt is not None:
             phase, reason = "parked" if row.open else "settled", receipt.reason
             if by := past.events[-1].body.get("by"):
-                reason = f"It was parked, and then {row.result} by {by}."
+                reason = f"It was settled by {by}: {row.result}."
         elif site.journal.is_running(row):
             phase, reason = "running", "Its process is at work."
         elif site.journal.reader.receipt_seq(id_):  # it ended just now

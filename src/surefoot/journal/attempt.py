@@ -18,6 +18,10 @@ from surefoot.journal.reading import ID_PREFIX, Reader
 Guard = Callable[[Reader], None]
 
 
+def new_id() -> str:
+    return ID_PREFIX + os.urandom(8).hex()
+
+
 class Attempt:
     """Facts wait in memory for the next commit, so that a plain change needs only T1 and T2."""
 
@@ -32,9 +36,8 @@ class Attempt:
         self._dispatch_in_doubt = False
 
     @classmethod
-    def start(cls, journal: Journal, kind: str, call: Body) -> "Attempt":
+    def start(cls, journal: Journal, kind: str, call: Body, id_: str) -> "Attempt":
         """It counts as running until `end`."""
-        id_ = ID_PREFIX + os.urandom(8).hex()
         call = {**call, "owner": journal.writer.begin(id_), "started": time.time_ns()}
         return cls(journal, writing.History(id_, kind, []), call)
 
@@ -44,7 +47,8 @@ class Attempt:
         return cls(journal, writing.History(first.operation, first.kind, events), first.body)
 
     def end(self) -> None:
-        self.journal.writer.end(self.id, not self.events or self.events[-1].type == "receipt")
+        settled = self.events[-1].type == "receipt" if self.events else not self._dispatch_in_doubt
+        self.journal.writer.end(self.id, settled)
 
     def note(self, name: str, body: Body) -> None:
         """Record something with the next commit."""
@@ -69,8 +73,7 @@ class Attempt:
 
         `reserve` is the room that T2 needs. Only what frees room asks for none, and may take it.
         """
-        executor = {"executor": "host", "user": os.geteuid()}
-        facts = [*self._waiting, ("prepared", preparation), ("dispatched", executor)]
+        facts = self._up_to_dispatch(preparation)
 
         def work(connection: sqlite3.Connection) -> list[Event]:
             guard(Reader.within(connection))
@@ -79,8 +82,9 @@ class Attempt:
         self.journal.database.reserve.ensure(reserve)
         try:
             self.events += self.journal.database.write(work, may_use_reserve=not reserve)
-        except JournalFailure:
-            self._dispatch_in_doubt = True
+        except BaseException as error:
+            by_guard = isinstance(error, SurefootError) and not isinstance(error, JournalFailure)
+            self._dispatch_in_doubt = not by_guard
             raise
         self._waiting, self.dispatched = [], True
         self.journal.writer.running[self.id].mark(self.id)
@@ -99,9 +103,34 @@ class Attempt:
                 raise
             raise Unsettled(
                 "unsettled",
-                f"{failure} How {self.id} ended is not recorded, and its files may have changed. "
+                f"{failure} How {self.id} ended is not recorded, and it may have taken effect. "
                 "Run `surefoot recover` once the cause is fixed.",
             ) from failure
+        return self._publish(settled)
+
+    def record(
+        self,
+        preparation: Body,
+        guard: Guard,
+        settlement: Settlement,
+        bundle: bytes | None = None,
+        kind: str | None = None,
+    ) -> Receipt:
+        """T1 and T2 in one commit, for an operation whose whole effect is its record."""
+        facts = self._up_to_dispatch(preparation)
+        history = self._history._replace(kind=kind or self._history.kind)
+
+        def work(connection: sqlite3.Connection) -> writing.Settled:
+            guard(Reader.within(connection))
+            return writing.settle(connection, history, facts, settlement, bundle)
+
+        return self._publish(self.journal.database.write(work, may_use_reserve=True))
+
+    def _up_to_dispatch(self, preparation: Body) -> list[Fact]:
+        executor = {"executor": "host", "user": os.geteuid()}
+        return [*self._waiting, ("prepared", preparation), ("dispatched", executor)]
+
+    def _publish(self, settled: writing.Settled) -> Receipt:
         self.events += settled.events
         self._waiting = []
         receipt = settled.events[-1]

@@ -12,6 +12,7 @@ from surefoot.journal import schema
 from surefoot.journal.reserve import Reserve
 
 T = TypeVar("T")
+Connection = sqlite3.Connection
 
 _BUSY_SECONDS = 60
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, Protocol
 
 from surefoot.core.errors import CorruptState, Refused, SurefootError
@@ -10,7 +10,7 @@ from surefoot.core.events import Body
 from surefoot.core.operations import Operation, Settlement, summarise
 from surefoot.core.receipt import Receipt
 from surefoot.journal import cancellation, writing
-from surefoot.journal.attempt import Attempt
+from surefoot.journal.attempt import Attempt, new_id
 from surefoot.journal.journal import Journal
 from surefoot.journal.reading import Snapshot
 
@@ -54,32 +54,47 @@ class Lifecycle:
     def __init__(
         self,
         journal: Journal,
-        contracts: Mapping[str, Callable[[Attempt], Contract]],
+        observers: Mapping[str, Callable[[Attempt], Settlement]],
         on_wait: Callable[[str], None],
     ) -> None:
+        """`observers` settle each kind of operation from evidence, in the order given."""
         self._journal = journal
-        self._contracts = contracts
+        self._observers = observers
         self._on_wait = on_wait
 
-    def perform(self, kind: str, call: Body, request: object, wait: float) -> Receipt:
+    def begin(self, kind: str, call: Body, id_: str | None = None) -> tuple[Attempt, Snapshot]:
+        """Recover, then start an attempt, which the caller must `end`."""
+        if self._journal.was_removed():
+            message = f"{self._journal.folder} was removed. Open the workspace again."
+            raise CorruptState("missing-journal", message, self._journal.folder)
+        snapshot, recovered = self.recovered_snapshot()
+        if recovered:
+            first = [{"id": r.id, "standing": r.standing or r.outcome} for r in recovered]
+            call.setdefault("details", {})["recovered_first"] = first
+        return Attempt.start(self._journal, kind, call, id_ or new_id()), snapshot
+
+    def perform(
+        self,
+        kind: str,
+        contract: Callable[[Attempt], Contract],
+        call: Body,
+        request: object,
+        wait: float,
+        id_: str | None = None,
+    ) -> Receipt:
         with cancellation.Deferred():
-            if self._journal.was_removed():
-                message = f"{self._journal.folder} was removed. Open the workspace again."
-                raise CorruptState("missing-journal", message, self._journal.folder)
-            snapshot, recovered = self._recovered_snapshot()
-            if recovered:
-                first = [{"id": each.id, "standing": each.standing} for each in recovered]
-                call["details"] = {**call.get("details", {}), "recovered_first": first}
-            attempt = Attempt.start(self._journal, kind, call)
+            attempt, snapshot = self.begin(kind, call, id_)
             try:
-                return self._run(attempt, self._contracts[kind](attempt), request, snapshot, wait)
+                return self._run(attempt, contract(attempt), request, snapshot, wait)
             finally:
                 attempt.end()
 
     def recover(self) -> list[Receipt]:
         """Settle every operation whose owner is provably dead, one at a time."""
+        ranks = {kind: rank for rank, kind in enumerate(self._observers)}
         with cancellation.Deferred(), self._journal.recovery_lock():
             abandoned = self._abandoned(self._journal.reader.snapshot())
+            abandoned.sort(key=lambda each: ranks.get(each.kind, 0))
             return [receipt for each in abandoned if (receipt := self._take_over(each))]
 
     def _run(
@@ -105,20 +120,26 @@ class Lifecycle:
             try:
                 return contract.prepare(request, snapshot)
             except Blocked as blocked:
-                self._wait_for(blocked, deadline)
-            snapshot, _ = self._recovered_snapshot()
+                self._refuse_if_parked(blocked)
+                for pause in self.pauses(blocked, deadline):
+                    time.sleep(pause)
+            snapshot, _ = self.recovered_snapshot()
 
-    def _wait_for(self, blocked: Blocked, deadline: float) -> None:
+    def _refuse_if_parked(self, blocked: Blocked) -> None:
+        other = self._journal.reader.operation(blocked.operation.id)
+        if other and other.needs_person:
+            raise Refused(
+                f"blocked-by-{other.state}",
+                f"{blocked}, which is {other.state}. Look with `surefoot show {other.id}`, then "
+                "settle it as `surefoot resolve --help` explains.",
+                blocked.path,
+            )
+
+    def pauses(self, blocked: Blocked, deadline: float) -> Generator[float, Any, None]:
+        """The seconds to sleep, for as long as the other operation runs."""
         id_, pause = blocked.operation.id, 0.0005
         while (other := self._journal.reader.operation(id_)) and other.open:
-            if other.needs_person:
-                raise Refused(
-                    f"blocked-by-{other.state}",
-                    f"{blocked}, which is {other.state}. Look with `surefoot show {id_}`, then "
-                    "settle it as `surefoot resolve --help` explains.",
-                    blocked.path,
-                )
-            if not self._journal.is_running(other):
+            if other.needs_person or not self._journal.is_running(other):
                 return
             if id_ in os.environ.get(WAITING_VARIABLE, "").split():
                 message = f"{blocked}, which is waiting for this very command."
@@ -128,10 +149,10 @@ class Lifecycle:
                 raise Refused("busy", message, blocked.path)
             cancellation.check()
             self._on_wait(f"waiting: {blocked}")
-            time.sleep(pause)
+            yield pause
             pause = min(pause * 2, 0.05)
 
-    def _recovered_snapshot(self) -> tuple[Snapshot, list[Receipt]]:
+    def recovered_snapshot(self) -> tuple[Snapshot, list[Receipt]]:
         snapshot = self._journal.reader.snapshot()
         if not (snapshot.open and self._abandoned(snapshot)):
             return snapshot, []
@@ -152,7 +173,7 @@ class Lifecycle:
             )
         if not events or not (now := summarise(events)).open or now.needs_person:
             return None
-        if now.kind not in self._contracts:
+        if now.kind not in self._observers:
             message = f"{now.id} is of a kind that this release does not know. Upgrade."
             raise Refused("newer-format", message)
         attempt = Attempt.resume(self._journal, events)
@@ -160,4 +181,4 @@ class Lifecycle:
             # The owner may have died between writing T1 and flushing it. This commit flushes it.
             attempt.note("taken-over", {})
             attempt.commit()
-        return attempt.settle(self._contracts[now.kind](attempt).observe())
+        return attempt.settle(self._observers[now.kind](attempt))

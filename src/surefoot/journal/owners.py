@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import pwd
 from contextlib import suppress
 
 
@@ -29,6 +30,13 @@ class Owner:
             with suppress(OSError):  # the next sweep removes it
                 os.unlink(self._path)
         os.close(self._fd)
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return f"uid {os.geteuid()}"
 
 
 def last_marked(folder: str, owner: str) -> str | None:

@@ -46,6 +46,17 @@ class Reader:
     def operations_with_intent(self, intent: str) -> list[Operation]:
         return self._operations("intent = ? ORDER BY seq", intent)
 
+    def attempts_since_done(self, intent: str) -> list[Operation]:
+        """Oldest first, from the last that was done."""
+        return self._operations(
+            "intent = ?1 AND seq >= coalesce((SELECT seq FROM operations"
+            " WHERE intent = ?1 AND result = 'done' ORDER BY seq DESC LIMIT 1), 0) ORDER BY seq",
+            intent,
+        )
+
+    def open_about(self, subject: str) -> list[Operation]:
+        return self._operations("open AND subject = ?", subject)
+
     def operation(self, id_: str) -> Operation | None:
         found = self._operations("seq = (SELECT min(seq) FROM events WHERE operation = ?)", id_)
         return found[0] if found else None
@@ -112,12 +123,25 @@ class Reader:
         return [Receipt(_intact(row).body["line"]) for row in rows]
 
     def bundles(self, id_: str) -> list[bytes]:
-        query = "SELECT bundle FROM events JOIN images USING (seq) WHERE operation = ?"
+        query = "SELECT bundle FROM events JOIN bundles USING (seq) WHERE operation = ?"
         return [bundle for (bundle,) in self._rows(query, (id_,)) if isinstance(bundle, bytes)]
+
+    def bundle(self, seq: int, most_bytes: int) -> bytes:
+        """Empty if there is none of a possible size."""
+        query = "SELECT bundle FROM bundles WHERE seq = ? AND length(bundle) <= ?"
+        return b"".join(b for (b,) in self._rows(query, (seq, most_bytes)) if isinstance(b, bytes))
+
+    def secrets(self) -> list[tuple[str, bytes]]:
+        """Each with the id of the key that wraps it."""
+        return self._rows("SELECT key_id, wrapped FROM secrets ORDER BY number", ())
+
+    def has_sealed_anything(self) -> bool:
+        query = "SELECT 1 FROM operations WHERE intent > 'hmac' AND intent < 'hmad' LIMIT 1"
+        return bool(self._rows(query, ()))
 
     def bundle_sizes(self) -> list[tuple[int, str, int]]:
         """For each bundle in the journal: its event, its operation and its size."""
-        query = "SELECT seq, operation, length(bundle) FROM images JOIN events USING (seq)"
+        query = "SELECT seq, operation, length(bundle) FROM bundles JOIN events USING (seq)"
         return self._rows(query, ())
 
     def _operations(self, condition: str, parameter: object) -> list[Operation]:

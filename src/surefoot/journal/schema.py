@@ -24,8 +24,9 @@ CREATE TRIGGER events_never_change BEFORE UPDATE ON events
     BEGIN SELECT RAISE(ABORT, 'events are immutable'); END;
 CREATE TRIGGER events_never_go BEFORE DELETE ON events
     BEGIN SELECT RAISE(ABORT, 'events are immutable'); END;
--- Small bundles of images, under the event that they committed with. `gc` drops old ones.
-CREATE TABLE images (seq INTEGER PRIMARY KEY, bundle BLOB NOT NULL);
+-- Small images and sealed capsules, under the event that they committed with. These can go.
+CREATE TABLE bundles (seq INTEGER PRIMARY KEY, bundle BLOB NOT NULL);
+CREATE TABLE secrets (number INTEGER PRIMARY KEY, key_id TEXT NOT NULL, wrapped BLOB NOT NULL);
 """
 
 VIEWS = (

@@ -37,12 +37,16 @@ def append(
     events = _numbered(history, facts, _head(connection), time.time_ns())
     _store(connection, history, events)
     if bundle:
-        connection.execute("INSERT INTO images VALUES (?, ?)", (events[-1].seq, bundle))
+        connection.execute("INSERT INTO bundles VALUES (?, ?)", (events[-1].seq, bundle))
     return events
 
 
 def settle(
-    connection: sqlite3.Connection, history: History, facts: Sequence[Fact], settlement: Settlement
+    connection: sqlite3.Connection,
+    history: History,
+    facts: Sequence[Fact],
+    settlement: Settlement,
+    bundle: bytes | None = None,
 ) -> Settled:
     """T2: observation, outcome, decision and receipt, together or not at all."""
     _require_general(facts)
@@ -58,8 +62,14 @@ def settle(
     at = max(time.time_ns(), previous_at)
     events = _numbered(history, [*facts, *ending], _head(connection), at)
     _store(connection, history, events)
-    if settlement.releases:
-        _release(connection, *settlement.releases, events[-1])
+    if bundle:
+        seq = next(event.seq for event in events if event.type == "dispatched")
+        connection.execute("INSERT INTO bundles VALUES (?, ?)", (seq, bundle))
+    completed = history.events if settlement.decision == "completed" else []
+    for id_, result in settlement.releases:
+        completed = completed + _release(connection, id_, result, events[-1])
+    if settlement.drops_bundles:
+        drop_bundles(connection, [e.seq for e in completed if e.type in ("dispatched", "noted")])
     return Settled(events, previous_seq)
 
 
@@ -84,7 +94,12 @@ def store_view(connection: sqlite3.Connection, operation: Operation) -> None:
 
 
 def drop_bundles(connection: sqlite3.Connection, seqs: Sequence[int]) -> None:
-    connection.executemany("DELETE FROM images WHERE seq = ?", [(seq,) for seq in seqs])
+    connection.executemany("DELETE FROM bundles WHERE seq = ?", [(seq,) for seq in seqs])
+
+
+def store_secrets(connection: sqlite3.Connection, key_id: str, wrapped: Sequence[bytes]) -> None:
+    rows = [(number, key_id, secret) for number, secret in enumerate(wrapped)]
+    connection.executemany("REPLACE INTO secrets VALUES (?, ?, ?)", rows)
 
 
 def _require_general(facts: Sequence[Fact]) -> None:
@@ -93,7 +108,7 @@ def _require_general(facts: Sequence[Fact]) -> None:
             raise ValueError(f"a fact of type {type_!r} is written only by settling")
 
 
-def _release(connection: sqlite3.Connection, id_: str, result: str, receipt: Event) -> None:
+def _release(connection: sqlite3.Connection, id_: str, result: str, receipt: Event) -> list[Event]:
     earlier = Reader.within(connection).events(id_)
     if earlier and resolve(earlier).open:
         by = receipt.operation
@@ -102,9 +117,11 @@ def _release(connection: sqlite3.Connection, id_: str, result: str, receipt: Eve
             ("outcome", {"result": result}),
             ("decided", {"decision": "completed", "by": by}),
         ]
-        events = _numbered(History(id_, earlier[0].kind, earlier), facts, receipt.seq, receipt.at)
+        history = History(id_, earlier[0].kind, earlier)
+        events = _numbered(history, facts, _head(connection), receipt.at)
         store_view(connection, summarise(earlier + events))
         _insert(connection, events)
+    return earlier
 
 
 def _head(connection: sqlite3.Connection) -> int:

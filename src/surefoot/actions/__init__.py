@@ -1,0 +1,1 @@
+"""Outward actions: recorded before they are sent, and never sent twice on a guess."""

@@ -1,0 +1,95 @@
+"""The check inside T1: the fence, the destination and the approval, all under one lock."""
+
+import time
+from uuid import UUID
+
+from surefoot.actions import approvals
+from surefoot.actions.capsules import Recorded
+from surefoot.actions.identities import Identified
+from surefoot.actions.invocation import Declaration
+from surefoot.actions.reporting import ACTION
+from surefoot.core import fence
+from surefoot.core.errors import CorruptState, Refused
+from surefoot.core.events import Body
+from surefoot.core.operations import Operation
+from surefoot.journal.lifecycle import Blocked
+from surefoot.journal.reading import Reader
+from surefoot.vault.sealing import Vault
+from surefoot.vault.settings import Policy
+
+
+class Fenced(Refused):
+    """An earlier attempt is done, or may be."""
+
+    def __init__(self, verdict: fence.Verdict, *, look_alike: bool = False) -> None:
+        super().__init__("fenced", "An earlier attempt stands in the way.")
+        assert verdict.because_of is not None
+        self.earlier = verdict.because_of
+        self.replays = verdict.course == "replay"
+        self.look_alike = look_alike
+
+
+class Admission:
+    def __init__(
+        self, vault: Vault, policy: Policy, action: Declaration, call: Identified, expires: bool
+    ) -> None:
+        self._vault = vault
+        self._policy = policy
+        self._action = action
+        self._call = call
+        self._replays_from = time.time_ns() - policy.replay_ns if expires else 0
+
+    def admit(self, reader: Reader, again: bool) -> Body:
+        """Returns what T1 records of it. Raises Blocked, Fenced or Refused."""
+        call, earlier = self._call, reader.attempts_since_done(self._call.intent)
+        if self._action.risk != "R1":
+            self._check_fence(reader, earlier, again)
+            self._check_destination(reader)
+        required = self._action.risk in self._policy.approve
+        approval = approvals.usable(self._vault, reader, call, required)
+        last_done = earlier[0].id if earlier and earlier[0].result == "done" else ""
+        key = self._vault.digest(b"idempotency", f"{call.intent} {last_done}".encode())
+        return {
+            "approval": approval,
+            "idempotency_key": str(UUID(key[-32:], version=4)),
+            "repeats": [each.id for each in earlier if each.needs_person],
+        }
+
+    def _check_fence(self, reader: Reader, earlier: list[Operation], again: bool) -> None:
+        verdict = fence.decide(
+            earlier,
+            replays_from=None if again else self._replays_from,
+            may_resend=self._provider_remembers(reader, earlier),
+        )
+        if verdict.because_of is None:
+            return
+        if verdict.course == "wait":
+            raise Blocked(verdict.because_of, "This intent")
+        raise Fenced(verdict)
+
+    def _provider_remembers(self, reader: Reader, earlier: list[Operation]) -> bool:
+        """From the key's first use, under the terms of then and of now, and for equal input."""
+        window = self._action.idempotent_for
+        if not window or not any(each.needs_person for each in earlier):
+            return False
+        tries = [Recorded(reader, each.id) for each in earlier if each.result != "done"]
+        window = min(window, *(each.prepared.get("idempotent_for", 0) for each in tries))
+        inputs = {each.identities.get("input_hash") for each in tries}
+        age = time.time_ns() - tries[0].dispatched_at
+        return inputs == {self._call.identities["input_hash"]} and 0 <= age < window * 1e9
+
+    def _check_destination(self, reader: Reader) -> None:
+        if self._call.destination is None:
+            return
+        for other in reader.open_about(self._call.destination):
+            if other.kind == ACTION and other.intent != self._call.intent:
+                if not other.needs_person:
+                    raise Blocked(other, "This destination")
+                raise Fenced(fence.Verdict("hold", other), look_alike=True)
+
+
+def check_nothing_is_lost(unsettled: list[Operation]) -> None:
+    for each in unsettled:
+        if each.state == "corrupt" and each.name == "unknown":
+            message = f"{each.id} is corrupt, and may have been any action. See `surefoot status`."
+            raise CorruptState("corrupt-operation", message)

@@ -1,0 +1,70 @@
+"""What all of a workspace's actions share."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from surefoot.core.errors import Refused
+from surefoot.core.events import Body
+from surefoot.journal.attempt import Attempt
+from surefoot.journal.journal import Journal
+from surefoot.journal.lifecycle import Lifecycle
+from surefoot.vault import known_journals
+from surefoot.vault.sealing import Vault
+from surefoot.vault.settings import Settings
+
+
+class Desk:
+    def __init__(
+        self,
+        root: str,
+        folder: str,
+        journal: Journal,
+        lifecycle: Lifecycle,
+        ready: Callable[[], None],
+    ) -> None:
+        self.folder = folder  # where built-in actions run
+        self.journal = journal
+        self.lifecycle = lifecycle
+        self.settings = Settings(root)
+        self.ready = ready  # to write
+        self._root = root
+        self._vault: Vault | None = None
+        self._lock = threading.Lock()
+        self._warnings: list[str] = []
+
+    @property
+    def vault(self) -> Vault:
+        if self._vault is None:
+            with self._lock:
+                self._vault = self._vault or self._open_vault()
+        return self._vault
+
+    def reopen_vault(self) -> None:
+        self._vault = self._open_vault()
+
+    def take_warnings(self) -> list[str]:
+        taken, self._warnings = self._warnings, []
+        return taken
+
+    @contextmanager
+    def attempt(self, kind: str, call: Body) -> Iterator[Attempt]:
+        self.ready()
+        attempt, _ = self.lifecycle.begin(kind, call)
+        try:
+            yield attempt
+        finally:
+            attempt.end()
+
+    def _open_vault(self) -> Vault:
+        self.ready()
+        try:
+            vault = Vault(self.journal, for_writing=True)
+        except OSError as error:
+            raise Refused("bad-key", f"The key cannot be used: {error}.") from error
+        if known_journals.has_vanished(self._root, self.journal.folder, vault.digest(b"id", b"")):
+            self._warnings.append(
+                f"The journal that {self._root} had before has vanished. What it knew to be sent, "
+                "or possibly sent, is no longer held back."
+            )
+        return vault

@@ -1,0 +1,111 @@
+"""Runs one sequence of steps for sync and for async callers.
+
+The steps are a generator. It does the journal's work itself, and yields what differs between the
+two: a pause, or a call of the user's code.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Generator
+from contextvars import copy_context
+from typing import Any, NamedTuple, TypeVar
+
+from surefoot.actions.running import CURRENT, CurrentAction
+
+T = TypeVar("T")
+
+
+class Invoke(NamedTuple):
+    function: Callable[[], Any]
+    action: CurrentAction
+
+
+class NeverCalled(BaseException):
+    """Thrown in for an `Invoke` that was cancelled before it began."""
+
+
+Steps = Generator[Invoke | float, Any, T]
+
+
+def _advance(resume: Callable[[Any], Any], value: object) -> tuple[bool, Any]:
+    try:
+        return False, resume(value)
+    except StopIteration as end:
+        return True, end.value
+
+
+def drive(steps: Steps[T]) -> T:
+    ended, step = _advance(steps.send, None)
+    while not ended:
+        try:
+            value = _take(step)
+        except BaseException as error:
+            ended, step = _advance(steps.throw, error)
+        else:
+            ended, step = _advance(steps.send, value)
+    return step  # type: ignore[no-any-return]
+
+
+def _take(step: Invoke | float) -> object:
+    if not isinstance(step, Invoke):
+        time.sleep(step)
+        return None
+    token = CURRENT.set(step.action)
+    try:
+        value = step.function()
+        return _await_apart(value) if isinstance(value, Awaitable) else value
+    finally:
+        CURRENT.reset(token)
+
+
+def _await_apart(awaitable: Awaitable[T]) -> T:
+    """In a thread of its own, since this one may be running a loop."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def wait() -> T:
+        return await awaitable
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, lambda: asyncio.run(wait())).result()
+
+
+async def drive_async(steps: Steps[T]) -> T:
+    import asyncio
+
+    resume: Callable[[Any], Any] = steps.send
+    value: object = None
+    cancelled: BaseException | None = None
+    while True:
+        loop = asyncio.get_running_loop()
+        advancing = loop.run_in_executor(None, copy_context().run, _advance, resume, value)
+        while not advancing.done():  # a commit is never abandoned half way
+            try:
+                await asyncio.wait([advancing])
+            except asyncio.CancelledError as error:
+                cancelled = error
+        if cancelled and (advancing.exception() or advancing.result()[0]):
+            raise cancelled
+        ended, step = advancing.result()
+        if ended:
+            return step  # type: ignore[no-any-return]
+        try:
+            if cancelled:
+                raise NeverCalled
+            waiting = _invoke_async(step) if isinstance(step, Invoke) else asyncio.sleep(step)
+            resume, value = steps.send, await waiting
+        except BaseException as error:
+            resume, value = steps.throw, error
+
+
+async def _invoke_async(step: Invoke) -> object:
+    import asyncio
+    import inspect
+
+    token = CURRENT.set(step.action)
+    try:
+        if inspect.iscoroutinefunction(step.function):
+            return await step.function()
+        value = await asyncio.to_thread(step.function)
+        return await value if isinstance(value, Awaitable) else value
+    finally:
+        CURRENT.reset(token)

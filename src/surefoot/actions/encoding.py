@@ -1,0 +1,72 @@
+"""Inputs and results as canonical JSON, and back to their declared types."""
+
+import os
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import msgspec
+
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+
+MISFITS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+
+
+class Attachment(NamedTuple):
+    """What an observer gets for a `bytes` argument that was too large to keep."""
+
+    sha256: str
+    size: int
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if dump := getattr(value, "model_dump", None):  # Pydantic
+        return dump(mode="json", by_alias=True)
+    raise TypeError(f"a {type(value).__name__} cannot be stored")
+
+
+def _typed(type_: Any, value: object) -> object:
+    if validate := getattr(type_, "model_validate", None):
+        return validate(value)
+    if isinstance(type_, type) and issubclass(type_, os.PathLike):
+        return type_(value)  # type: ignore[call-arg]
+    raise TypeError(f"a {type_} cannot be restored")
+
+
+# Intents are hashes of this, so it must never change.
+encode = msgspec.json.Encoder(enc_hook=_plain, order="sorted").encode
+
+
+def decode(data: bytes, type_: Any) -> Any:
+    return msgspec.json.decode(data, type=type_, dec_hook=_typed)
+
+
+def encode_input(input_: dict[str, Any]) -> bytes:
+    try:
+        return encode(input_)
+    except MISFITS:
+        for name, value in input_.items():
+            try:
+                encode(value)
+            except MISFITS:
+                message = f"The argument `{name}` cannot be stored as JSON. List it in `ignore=`."
+                raise Refused("bad-input", message) from None
+        raise
+
+
+def fit(input_: dict[str, Any], encoded: bytes) -> tuple[bytes, dict[str, Attachment]]:
+    """The input as a capsule holds it, and the arguments that go by their hash instead."""
+    kept, attachments = dict(input_), {}
+    binary = [name for name, value in input_.items() if isinstance(value, bytes | bytearray)]
+    binary.sort(key=lambda name: len(input_[name]))
+    while len(encoded) > limits.CAPSULE_BYTES:
+        if not binary:
+            limit = limits.size_text(limits.CAPSULE_BYTES)
+            message = f"The input is larger than {limit}. Pass large content as a `bytes` argument."
+            raise Refused("too-large", message)
+        content = kept.pop(name := binary.pop())
+        attachments[name] = Attachment(sha256(content).hexdigest(), len(content))
+        encoded = encode(kept)
+    return encoded, attachments

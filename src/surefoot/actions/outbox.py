@@ -1,0 +1,151 @@
+"""Actions that go out only once a file change has been kept.
+
+The outbox is recorded before the change, so that a crash between the two cannot lose it silently.
+"""
+
+from collections.abc import Callable, Sequence
+
+from surefoot.actions import reporting
+from surefoot.actions.capsules import Recorded
+from surefoot.actions.desk import Desk
+from surefoot.actions.driving import drive
+from surefoot.actions.identities import identify
+from surefoot.actions.invocation import Invocation, Sendable
+from surefoot.actions.reporting import DECISION, OUTBOX
+from surefoot.actions.results import Sent
+from surefoot.actions.sending import Sending
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+from surefoot.core.events import Body, facts
+from surefoot.core.operations import Settlement
+from surefoot.core.receipt import Receipt
+from surefoot.journal.attempt import Attempt, new_id
+from surefoot.journal.reading import Reader
+
+
+def apply_then_send(
+    desk: Desk, items: Sequence[Sendable], apply: Callable[[str, Refused | None], Receipt]
+) -> Receipt:
+    """`apply` gets the change's id, and a refusal if the outbox could not be sent."""
+    change = new_id()
+    try:
+        entries = _entries(desk, items, change)
+    except Refused as refusal:
+        return apply(change, refusal)
+    with desk.attempt(OUTBOX, {"name": OUTBOX, "intent": f"outbox {change}"}) as attempt:
+        attempt.dispatch(
+            {"subject": change, "entries": entries}, lambda reader: None, None, limits.MIB
+        )
+        try:
+            receipt = apply(change, None)
+            if receipt.standing == "alive" and not receipt.replayed:
+                receipt.outbox = _send(desk, items, change)
+        finally:
+            attempt.settle(observe(attempt))
+    if receipt.replayed:
+        receipt.outbox = _resume(desk, items, receipt.id)
+    return receipt
+
+
+def observe(attempt: Attempt) -> Settlement:
+    """From the journal alone, for the owner and for recovery."""
+    reader, prepared = attempt.journal.reader, next(facts(attempt.events, "prepared"))
+    change, states = reader.operation(prepared["subject"]), _states(reader, prepared)
+    metadata = {"subject": prepared["subject"], "actions": states}
+    if change is None or not (change.open or change.result in ("alive", "finished", "accepted")):
+        reason, outcome = "Its change was not kept, so nothing was sent.", "not-sent"
+    elif left := [each["action"] for each in states if each["outcome"] != "done"]:
+        reason = (
+            f"The outbox of {change.id} still holds {', '.join(left)}. Repeat that call with its "
+            f"key to send the rest, or drop it with `surefoot resolve {attempt.id} --not-sent "
+            "--why TEXT`."
+        )
+        outcome = (
+            "not-sent"
+            if {each["outcome"] for each in states} <= {"not-sent", "rejected"}
+            else "partial"
+        )
+        return Settlement(
+            "parked",
+            reporting.fields(attempt, reason, metadata, outcome=outcome),
+            {"outcome": outcome},
+        )
+    else:
+        reason, outcome = f"The outbox of {change.id} was sent.", "done"
+    receipt = reporting.fields(attempt, reason, metadata, outcome=outcome)
+    return Settlement("completed", receipt, {"outcome": outcome}, outcome)
+
+
+def sent_for(reader: Reader, change: str) -> list[Body]:
+    """What went out for a change, or may have, and so cannot be undone."""
+    return [
+        state
+        for outbox in reader.operations_with_intent(f"outbox {change}")
+        for state in _states(reader, Recorded(reader, outbox.id).prepared)
+        if state["outcome"] not in ("not-sent", "rejected")
+    ]
+
+
+def _entries(desk: Desk, items: Sequence[Sendable], change: str) -> list[Body]:
+    entries = []
+    for number, item in enumerate(items):
+        call, scope = _scoped(item._invocation(desk.folder), change, number)
+        intent = identify(desk.vault, call, scope).intent
+        entries.append({"action": item._name(), "intent": intent})
+    return entries
+
+
+def _scoped(call: Invocation, change: str, number: int) -> tuple[Invocation, str | None]:
+    """Without a key of its own, an action is sent once for each change, whatever its input."""
+    return (call._replace(key=str(number)), change) if call.key is None else (call, None)
+
+
+def _send(desk: Desk, items: Sequence[Sendable], change: str) -> list[Sent]:
+    results: list[Sent] = []
+    for number, item in enumerate(items):
+        call, scope = _scoped(item._invocation(desk.folder), change, number)
+        results.append(drive(Sending(desk, item, key=call.key, scope=scope).steps()))
+        if results[-1].outcome != "done":
+            break
+    return results
+
+
+def _resume(desk: Desk, items: Sequence[Sendable], change: str) -> list[Sent]:
+    reader = desk.journal.reader
+    for parked in reader.operations_with_intent(f"outbox {change}"):
+        prepared = Recorded(reader, parked.id).prepared
+        kept = reader.operation(change)
+        if (
+            parked.state != "parked"
+            or not kept
+            or prepared["entries"] != _entries(desk, items, change)
+        ):
+            continue
+        results = _send(desk, items, change)
+        if results[-1].outcome == "done":
+            with desk.attempt(
+                DECISION, {"name": OUTBOX, "details": {"subject": change}}
+            ) as attempt:
+                receipt = reporting.fields(
+                    attempt, f"The outbox of {change} was sent.", {}, outcome="done"
+                )
+                ending = Settlement("completed", receipt, {}, "done", [(parked.id, "done")])
+                attempt.record({"subject": parked.id}, lambda reader: None, ending)
+        return results
+    return []
+
+
+def _states(reader: Reader, prepared: Body) -> list[Body]:
+    states = []
+    for entry in prepared["entries"]:
+        last = next(reversed(reader.attempts_since_done(entry["intent"])), None)
+        outcome = "not-sent" if last is None else last.result
+        known = outcome in ("done", "not-sent", "rejected")
+        states.append(
+            {
+                "action": entry["action"],
+                "id": last and last.id,
+                "outcome": outcome if known else "unknown",
+            }
+        )
+    return states

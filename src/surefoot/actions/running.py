@@ -1,0 +1,100 @@
+"""What an action's own code sees of the attempt that it runs in."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from surefoot.actions.capsules import Sealer
+from surefoot.core import limits
+from surefoot.journal.attempt import Attempt
+
+
+class CurrentAction:
+    """The attempt that a function is making, or that an observer is asked about."""
+
+    def __init__(
+        self,
+        id_: str,
+        idempotency_key: str,
+        plan: Sequence[str],
+        targets: dict[int, str],
+        writing: tuple[Attempt, Sealer] | None,
+    ) -> None:
+        self.id = id_
+        self.idempotency_key = idempotency_key
+        """The same for every attempt at one intent, until that is done. Send it along."""
+        self._plan = plan
+        self._targets = targets
+        self._writing = writing
+        self._started = self._accepted = 0
+        self._verified: set[str] = set()
+        self._outer = CURRENT.get()
+
+    @property
+    def target(self) -> str | None:
+        """The id that was recorded last."""
+        return self._targets[max(self._targets)] if self._targets else None
+
+    @property
+    def targets(self) -> dict[str, str]:
+        """The recorded ids, by the name of their planned dispatch."""
+        return {name: self._targets[n] for n, name in enumerate(self._plan) if n in self._targets}
+
+    def record_target(self, id: str) -> None:
+        """Seal the provider's id for what this dispatch creates or removes. Call it at once."""
+        attempt, sealer = self._writer()
+        number = min(self._accepted, max(len(self._plan) - 1, 0))
+        if not isinstance(id, str) or not 0 < len(id.encode()) <= limits.TARGET_BYTES:
+            raise ValueError(f"a target's id is a string of 1 to {limits.TARGET_BYTES} bytes")
+        if number in self._targets:
+            raise ValueError("this dispatch already has its target")
+        attempt.note("target", {"dispatch": number})
+        attempt.commit(sealer.seal(f"target {number}", id.encode()))
+        self._targets[number] = id
+
+    @contextmanager
+    def dispatch(self, name: str) -> Iterator[None]:
+        """Make the next planned dispatch. It is accepted if the block ends without an exception."""
+        number = self._started
+        if self._accepted < number or name not in self._plan[number : number + 1]:
+            raise ValueError("dispatches are made once each, one at a time, in the planned order")
+        self._record(number, "started")
+        self._started += 1
+        yield
+        self._record(number, "accepted")
+        self._accepted += 1
+
+    def verified(self, name: str) -> None:
+        """Record that an accepted dispatch has been read back."""
+        if name not in self._plan[: self._accepted]:
+            raise ValueError("only an accepted dispatch can be verified")
+        if name not in self._verified:
+            self._record(self._plan.index(name), "verified")
+            self._verified.add(name)
+
+    def _record(self, number: int, stage: str) -> None:
+        attempt, _ = self._writer()
+        attempt.note("dispatch", {"dispatch": number, "stage": stage})
+        attempt.commit()
+
+    def _writer(self) -> tuple[Attempt, Sealer]:
+        if self._writing is None:
+            raise RuntimeError("this attempt has ended, and an observer only reads")
+        return self._writing
+
+
+CURRENT: ContextVar[CurrentAction | None] = ContextVar("surefoot_action", default=None)
+
+
+def current_action() -> CurrentAction:
+    """Inside an action's function or observer: the attempt in question."""
+    if (action := CURRENT.get()) is None:
+        raise RuntimeError("no action is running here")
+    return action
+
+
+def is_within(id_: str) -> bool:
+    action = CURRENT.get()
+    while action is not None and action.id != id_:
+        action = action._outer
+    return action is not None

@@ -1,0 +1,264 @@
+"""One attempt at an action: prepare, dispatch (T1), call, settle (T2)."""
+
+import time
+from contextlib import suppress
+
+from surefoot.actions import approvals, reconciling, reporting
+from surefoot.actions.admitting import Admission, Fenced, check_nothing_is_lost
+from surefoot.actions.capsules import Recorded, Sealer
+from surefoot.actions.desk import Desk
+from surefoot.actions.driving import Invoke, NeverCalled, Steps
+from surefoot.actions.identities import Identified, identify
+from surefoot.actions.invocation import Invocation, Sendable
+from surefoot.actions.reporting import ACTION
+from surefoot.actions.results import Sent, recall, storable
+from surefoot.actions.running import CurrentAction, is_within
+from surefoot.core import limits
+from surefoot.core.errors import (
+    ApprovalNeeded,
+    NotSent,
+    OutcomeUnknown,
+    Refused,
+    Rejected,
+    ResultUnavailable,
+    SurefootError,
+    Unsettled,
+)
+from surefoot.core.events import Body
+from surefoot.core.outcomes import Ending, Progress, conclude
+from surefoot.core.receipt import Outcome
+from surefoot.journal.attempt import Attempt
+from surefoot.journal.database import JournalFailure
+from surefoot.journal.lifecycle import Blocked
+from surefoot.journal.reading import Reader
+
+_ROOM_TO_SETTLE = limits.MIB
+_SPENT = "_surefoot_settled"  # on an exception: an outer action cannot take it as its own verdict
+
+
+class Explained(Exception):
+    """From a built-in action, whose text completes "<action> ..." and holds nothing private."""
+
+    def __init__(self, ending: Ending, how: str, result: object = None) -> None:
+        super().__init__(how)
+        self.ending = ending
+        self.result = result
+
+
+class Sending:
+    def __init__(
+        self,
+        desk: Desk,
+        what: Sendable,
+        *,
+        key: str | None = None,
+        again: bool = False,
+        scope: str | None = None,
+        wait: float = limits.WAIT_SECONDS,
+    ) -> None:
+        self._desk = desk
+        self._what = what
+        self._key = key
+        self._again = again
+        self._scope = scope  # a conversation or a change, within which `done` never expires
+        self._deadline = time.monotonic() + wait
+        self._asked: set[str] = set()
+        self._warnings: list[str] = []
+
+    def steps(self) -> Steps[Sent]:
+        desk, call = self._desk, {"name": ACTION, "details": {"action": self._what._name()}}
+        desk.ready()
+        attempt, snapshot = desk.lifecycle.begin(ACTION, call)
+        try:
+            check_nothing_is_lost(snapshot.open)
+            sent = yield from self._attempt(attempt)
+        finally:
+            attempt.end()
+        sent.warnings = self._warnings
+        return sent
+
+    def _attempt(self, attempt: Attempt) -> Steps[Sent]:
+        try:
+            call = self._what._invocation(self._desk.folder)
+            if self._key is not None:
+                call = call._replace(key=self._key)
+            identified = identify(self._desk.vault, call, self._scope)
+            if warnings := self._desk.take_warnings():
+                self._warnings += warnings
+                attempt.call["details"]["warnings"] = warnings
+            sealer = Sealer.of(self._desk.vault, attempt.id, identified.identities)
+            while not isinstance(
+                admitted := self._dispatch(attempt, call, identified, sealer), dict
+            ):
+                if sent := (yield from self._get_past(admitted, attempt, call, identified)):
+                    return sent
+        except JournalFailure:
+            raise
+        except Refused as refusal:
+            receipt = attempt.settle(reporting.refused(attempt, refusal, outcome="not-sent"))
+            return Sent(receipt, "not-sent", error=refusal)
+        return (yield from self._call(attempt, call, admitted, sealer))
+
+    def _dispatch(
+        self, attempt: Attempt, call: Invocation, identified: Identified, sealer: Sealer
+    ) -> Body | Blocked | Fenced | approvals.Unrequested:
+        action, policy = call.declaration, self._desk.settings.policy()
+        expires = call.key is None and self._scope is None
+        admission = Admission(sealer.vault, policy, action, identified, expires)
+        prepared = {
+            "identities": identified.identities,
+            "subject": identified.destination,
+            "idempotent_for": action.idempotent_for,
+        }
+
+        def guard(reader: Reader) -> None:
+            prepared.update(admission.admit(reader, self._again))
+
+        attempt.call["intent"] = identified.intent
+        try:
+            capsule = sealer.seal("capsule", identified.capsule)
+            attempt.dispatch(prepared, guard, capsule, _ROOM_TO_SETTLE)
+        except (Blocked, Fenced, approvals.Unrequested) as obstacle:
+            return obstacle
+        except (JournalFailure, OSError) as error:
+            # Settling overwrites a T1 that may have reached the disk, and fails if that cannot.
+            raise Refused("journal-failed", f"Nothing was sent. {error}") from error
+        return prepared
+
+    def _get_past(
+        self, obstacle: SurefootError, attempt: Attempt, call: Invocation, identified: Identified
+    ) -> Steps[Sent | None]:
+        """None if it is worth trying to dispatch again."""
+        desk = self._desk
+        if isinstance(obstacle, Blocked):
+            if is_within(obstacle.operation.id):
+                raise Refused("deadlock", f"{obstacle}, which is waiting for this very call.")
+            yield from desk.lifecycle.pauses(obstacle, self._deadline)
+            desk.lifecycle.recovered_snapshot()
+        elif isinstance(obstacle, approvals.Unrequested):
+            with suppress(approvals.Unrequested):
+                receipt = approvals.request(attempt, desk.vault, identified, obstacle.outdated)
+                return Sent(
+                    receipt,
+                    "not-sent",
+                    error=ApprovalNeeded("approval-needed", receipt.reason, receipt.id),
+                )
+        elif isinstance(obstacle, Fenced):
+            earlier = Recorded(desk.journal.reader, obstacle.earlier.id)
+            if obstacle.replays:
+                return self._replay(attempt, call, identified, earlier)
+            earlier.intact()
+            # Finding a look-alike done would let this one through, so only a person asks.
+            if obstacle.look_alike or not call.declaration.observer or earlier.id in self._asked:
+                return self._hold(attempt, earlier, obstacle.look_alike)
+            self._asked.add(earlier.id)
+            same = earlier.identities["input_hash"] == identified.identities["input_hash"]
+            yield from reconciling.ask(desk, earlier, call.declaration, call if same else None)
+        return None
+
+    def _replay(
+        self, attempt: Attempt, call: Invocation, identified: Identified, done: Recorded
+    ) -> Sent:
+        result, error = None, None
+        try:
+            result = recall(self._desk.vault, done, call.declaration.result_type)
+        except ResultUnavailable as unavailable:
+            error = unavailable
+        reason = f"{done.name} was already done by {done.id}, so nothing was sent."
+        if call.key is None and self._scope is None:
+            self._warnings.append(f"{reason} To repeat it on purpose, use `again` or a new key.")
+        elif done.identities.get("input_hash") != identified.identities["input_hash"]:
+            self._warnings.append(f"{reason} That attempt had this key, but another input.")
+        attempt.call["details"] |= {"replay_of": done.id, "sent": False}
+        settlement = reporting.refused(attempt, Refused("replayed", reason), outcome="done")
+        return Sent(attempt.settle(settlement), "done", result, error, replayed=True)
+
+    def _hold(self, attempt: Attempt, earlier: Recorded, look_alike: bool) -> Sent:
+        """The receipt has the intent's outcome: "not-sent" would invite another try."""
+        outcome: Outcome = "not-sent" if look_alike else earlier.observation["outcome"]
+        which = "to the same destination" if look_alike else "at it"
+        error = OutcomeUnknown(
+            "destination-held" if look_alike else "outcome-unknown",
+            f"{earlier.name} was not sent now: an earlier attempt {which}, {earlier.id}, may have "
+            f"taken effect. {reporting.way_out(earlier.id)}",
+            earlier.id,
+        )
+        attempt.call["details"] |= {"held_by": earlier.id, "sent": False}
+        receipt = attempt.settle(reporting.refused(attempt, error, outcome=outcome))
+        return Sent(receipt, outcome, error=error)
+
+    def _call(
+        self, attempt: Attempt, call: Invocation, prepared: Body, sealer: Sealer
+    ) -> Steps[Sent]:
+        action = CurrentAction(
+            attempt.id, prepared["idempotency_key"], call.plan, {}, (attempt, sealer)
+        )
+        result, error, sealed = None, None, {}
+        try:
+            result = yield Invoke(call.run, action)
+        except BaseException as raised:
+            error, result = raised, raised.result if isinstance(raised, Explained) else None
+            sealed["error"] = sealer.as_text("error", _text_of(raised))
+        action._writing = None
+        ending, how = _ending(error, call)
+        progress = Progress.of(len(call.plan), attempt.notes("dispatch"))
+        outcome = conclude(ending, progress)
+        if (stored := storable(result)) is not None:
+            sealed["result"] = sealer.as_text("result", stored)
+        if error is None and outcome != "done":
+            how = "returned before it had made its planned dispatches"
+
+        def settle() -> Sent:
+            settlement = reporting.ended(attempt, prepared, outcome, how, progress, sealed, {})
+            assert settlement.observation is not None
+            settlement.observation["result_lost"] = "result" not in sealed
+            return Sent(attempt.settle(settlement), outcome, result)
+
+        try:
+            sent = settle()
+        except Unsettled:
+            if len(sealed.pop("result", "")) < _ROOM_TO_SETTLE // 4:
+                raise
+            sent = settle()
+        if error is not None and not isinstance(error, Exception):
+            error.add_note(sent.receipt.reason)
+            raise error
+        if outcome in ("partial", "unknown") and call.declaration.risk != "R1":
+            sent.error = OutcomeUnknown("outcome-unknown", sent.receipt.reason, attempt.id)
+            sent.error.__cause__ = error
+        elif error is not None:
+            with suppress(AttributeError):
+                setattr(error, _SPENT, True)
+            sent.error = _public(error)
+        return sent
+
+
+def _ending(error: BaseException | None, call: Invocation) -> tuple[Ending, str]:
+    """Only the exception's class is named, since its text may quote the input."""
+    if error is None:
+        return "returned", "was done"
+    if isinstance(error, NeverCalled):
+        return "not-sent", "was cancelled before it began"
+    if isinstance(error, Explained):
+        return error.ending, str(error)
+    if not hasattr(error, _SPENT):
+        if isinstance(error, NotSent):
+            return "not-sent", "was not sent"
+        if isinstance(error, (Rejected, *call.declaration.rejected_on)):
+            return "rejected", f"was rejected, with {type(error).__name__}"
+    return "raised", f"raised {type(error).__name__}"
+
+
+def _public(error: Exception) -> Exception:
+    if isinstance(error, Explained) and error.ending in ("not-sent", "rejected"):
+        return (NotSent if error.ending == "not-sent" else Rejected)(f"It {error}.")
+    return error
+
+
+def _text_of(error: BaseException) -> bytes:
+    from traceback import format_exception_only
+
+    text = "".join(
+        format_exception_only(error.__cause__ or error if isinstance(error, Explained) else error)
+    )
+    return text.strip().encode(errors="backslashreplace")[: limits.TARGET_BYTES]

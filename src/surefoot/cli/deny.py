@@ -1,0 +1,18 @@
+"""Refuse an action that awaits approval. For that input, this is final."""
+
+import argparse
+
+from surefoot.cli.presenting import conclude, open_workspace
+from surefoot.cli.terminal import Terminal
+
+EXAMPLES = """examples:
+  surefoot deny 3fa9"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="any unique start of the request's id")
+
+
+def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    with open_workspace(options, terminal) as workspace:
+        return conclude(terminal, workspace.deny(options.id))

@@ -1,0 +1,37 @@
+"""Whether a repeat of an intent may be sent, from its earlier attempts. No I/O.
+
+an earlier attempt is              a repeat
+not-sent, rejected                 is sent
+done                               is replayed, unless that has expired or `again` is set
+running                            waits
+partial, unknown                   is held, unless the provider drops duplicates
+released by `resolve --resend`     is sent; that attempt then stands in its place
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from surefoot.core.operations import Operation
+
+
+class Verdict(NamedTuple):
+    course: Literal["send", "replay", "wait", "hold"]
+    because_of: Operation | None = None
+
+
+def decide(earlier: Sequence[Operation], *, replays_from: int | None, may_resend: bool) -> Verdict:
+    """`earlier` starts at the last attempt that was done. Its result holds if it was recorded at
+    `replays_from` or later; None sends again."""
+    unsettled = [attempt for attempt in earlier if attempt.open]
+    for attempt in unsettled:
+        if not attempt.needs_person:
+            return Verdict("wait", attempt)
+    for attempt in unsettled:
+        if not may_resend or attempt.state == "corrupt":
+            return Verdict("hold", attempt)
+    if unsettled or any(attempt.result == "resend" for attempt in earlier):
+        return Verdict("send")
+    done = earlier[0] if earlier and earlier[0].result == "done" else None
+    if done and replays_from is not None and done.last_at >= replays_from:
+        return Verdict("replay", done)
+    return Verdict("send")

@@ -1,0 +1,87 @@
+"""The user's key: made once, kept private, and replaced only by rotation."""
+
+import os
+from hashlib import sha256
+
+from surefoot.core.errors import Refused
+from surefoot.journal.disk import flush_path, locked
+from surefoot.vault import known_journals
+from surefoot.vault.home import home, make_folder, save
+
+_VARIABLE, _OLD_VARIABLE = "SUREFOOT_KEY", "SUREFOOT_OLD_KEY"
+
+
+def key_id(key: bytes) -> str:
+    return sha256(b"surefoot key id " + key).hexdigest()[:16]
+
+
+def current() -> bytes | None:
+    if _VARIABLE in os.environ:
+        return _parse(os.environ[_VARIABLE], _VARIABLE)
+    return _read(f"{home()}/key")
+
+
+def find(id_: str) -> bytes:
+    """The current key or an earlier one."""
+    key = current()
+    if key is None or key_id(key) != id_:
+        old = os.environ.get(_OLD_VARIABLE)
+        retired = f"{home()}/retired-keys/{id_}" if id_.isalnum() else ""
+        key = _parse(old, _OLD_VARIABLE) if old else _read(retired)
+    if key is None or key_id(key) != id_:
+        raise Refused(
+            "wrong-key" if current() else "missing-key",
+            f"This journal was sealed with the key {id_}, which is not here. Restore it as "
+            f"{home()}/key, or set {_VARIABLE} or {_OLD_VARIABLE}. A new key could not read it.",
+        )
+    return key
+
+
+def current_or_new() -> bytes:
+    if _VARIABLE in os.environ:
+        return _parse(os.environ[_VARIABLE], _VARIABLE)
+    make_folder(home())
+    with locked(f"{home()}/lock"):
+        if key := current():
+            flush_path(home())  # its maker may have died just short of this
+            return key
+        if sealed := known_journals.any_that_exists():
+            message = f"{home()}/key is missing, but {sealed} is sealed with it. Restore the key."
+            raise Refused("missing-key", message)
+        return _replace()
+
+
+def rotate() -> str:
+    """Returns the new key's id. The old one stays, for the journals that have not yet moved on."""
+    if _VARIABLE in os.environ:
+        message = f"To rotate {_VARIABLE}, move its value to {_OLD_VARIABLE} and set a new one."
+        raise Refused("key-from-environment", message)
+    if current() is None:
+        raise Refused("missing-key", f"There is no key at {home()}/key to rotate.")
+    with locked(f"{home()}/lock"):
+        if old := current():
+            save(f"{home()}/retired-keys/{key_id(old)}", f"{old.hex()}\n".encode())
+        return key_id(_replace())
+
+
+def _replace() -> bytes:
+    key = os.urandom(32)
+    save(f"{home()}/key", f"{key.hex()}\n".encode())
+    return key
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            if os.fstat(file.fileno()).st_mode & 0o077:
+                raise Refused("bad-key", f"Others can read {path}. Run `chmod 600` on it.", path)
+            return _parse(file.read(256), path)
+    except FileNotFoundError:
+        return None
+
+
+def _parse(text: str, source: str) -> bytes:
+    digits = text.strip().lower()
+    if len(digits) != 64 or digits.strip("0123456789abcdef"):
+        raise Refused("bad-key", f"{source} must hold 64 hex digits and nothing else.")
+    return bytes.fromhex(digits)

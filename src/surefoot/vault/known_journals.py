@@ -1,0 +1,36 @@
+"""Remembers which journal held each root's fences, so that its disappearance is noticed."""
+
+import os
+from contextlib import suppress
+from hashlib import sha256
+
+from surefoot.journal import schema
+from surefoot.vault.home import home, save
+
+
+def has_vanished(root: str, state: str, identity: str) -> bool:
+    """Whether this root last had another journal. From now on it has this one."""
+    path = f"{home()}/journals/{sha256(os.fsencode(root)).hexdigest()[:32]}"
+    known = _read(path)
+    if known != (identity, state):
+        with suppress(OSError):  # a container may have a key from its environment, and no home
+            save(path, os.fsencode(f"{identity} {state}"))
+    return known is not None and known[0] != identity
+
+
+def any_that_exists() -> str | None:
+    folder = f"{home()}/journals"
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        known = _read(f"{folder}/{name}")
+        if known and os.path.exists(f"{known[1]}/{schema.JOURNAL}"):
+            return known[1]
+    return None
+
+
+def _read(path: str) -> tuple[str, str] | None:
+    try:
+        with open(path, "rb") as file:
+            identity, _, state = os.fsdecode(file.read(8192)).partition(" ")
+    except OSError:
+        return None
+    return identity, state

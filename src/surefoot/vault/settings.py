@@ -1,0 +1,71 @@
+"""The user's settings, and a workspace's `surefoot.toml`, which may only tighten them."""
+
+import os
+import stat
+import tomllib
+from typing import Annotated, Literal
+
+import msgspec
+
+from surefoot.core.errors import Refused
+from surefoot.vault.home import home
+
+Risk = Literal["R1", "R2", "R3", "R4"]
+_MOST_BYTES = 1 << 20
+_Span = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+
+
+class ActionSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    approve: frozenset[Risk] = frozenset()
+    approval_hours: _Span | None = None
+    replay_hours: _Span | None = None
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    actions: ActionSettings = ActionSettings()
+
+
+class Policy(msgspec.Struct, frozen=True):
+    approve: frozenset[Risk]
+    approval_ns: int
+    replay_ns: int
+
+
+class Settings:
+    """Read again when a file changes, so that a running program obeys a new rule."""
+
+    def __init__(self, root: str) -> None:
+        self._paths = (f"{home()}/settings.toml", f"{root}/surefoot.toml")
+        self._cached: tuple[object, Policy] | None = None
+
+    def policy(self) -> Policy:
+        stamps = tuple(map(_stamp, self._paths))
+        if self._cached is None or self._cached[0] != stamps:
+            self._cached = stamps, _policy(*(_read(path).actions for path in self._paths))
+        return self._cached[1]
+
+
+def _policy(user: ActionSettings, workspace: ActionSettings) -> Policy:
+    approval = min(user.approval_hours or 24, workspace.approval_hours or 1e6)
+    replay = max(user.replay_hours or 24, workspace.replay_hours or 0)
+    return Policy(user.approve | workspace.approve, int(approval * 3600e9), int(replay * 3600e9))
+
+
+def _stamp(path: str) -> tuple[int, int, int] | None:
+    if not os.access(path, os.F_OK):  # the usual case, and quicker than an exception
+        return None
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _read(path: str) -> _File:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_BYTES:
+            raise ValueError("it is not a file of at most 1 MiB")
+        with open(path, encoding="utf-8-sig") as file:
+            return msgspec.convert(tomllib.loads(file.read()), _File)
+    except (FileNotFoundError, NotADirectoryError):
+        return _File()
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise Refused("bad-settings", f"{path} cannot be used: {error}.", path) from None
