@@ -28,3 +28,23 @@ def project():
     folder.chmod(0o755)
     yield Project(folder / "work")
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def home(project, monkeypatch):
+    folder = project.root.parent / "home"
+    monkeypatch.setenv("SUREFOOT_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def ws(project, home):
+    with project.open() as workspace:
+        yield workspace
+
+
+@pytest.fixture
+def provider(project):
+    from provider import Provider
+
+    return Provider(project)

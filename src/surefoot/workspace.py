@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from surefoot.core.views import Operation
     from surefoot.files.examining import Diagnosis
     from surefoot.receipts.verifying import Verification
+    from surefoot.runs.conversation import Conversation
+    from surefoot.runs.tools import Tool
 
 PathLike = str | os.PathLike[str]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,6 +60,7 @@ class Workspace:
             evidence.KIND: lambda attempt: transaction(attempt).observe(),
             "gc": lambda attempt: _collection(site, attempt).observe(),
             "action": _observe_action,
+            "run": _observe_run,
             "outbox": _observe_outbox,  # last, since it depends on how the others ended
         }
         self._lifecycle = Lifecycle(self._journal, observers, site.announce)
@@ -190,6 +193,37 @@ class Workspace:
         from surefoot.actions.driving import drive_async
 
         return await drive_async(self._sending(action, key, again, wait))
+
+    def conversation(
+        self,
+        id: str,
+        *,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        format: Literal["anthropic", "openai"] = "anthropic",
+    ) -> Conversation:
+        """A conversation, new or not. A function that is not an action yet is never retried."""
+        from surefoot.runs.conversation import Conversation
+        from surefoot.runs.tools import ActionTool, Tool
+
+        named: dict[str, Tool] = {}
+        for each in tools:
+            if not isinstance(each, Tool):
+                declared = hasattr(each, "_surefoot_action")
+                each = ActionTool(
+                    self._desk, each if declared else self.action(each.__name__)(each)
+                )
+            if named.setdefault(each.name, each) is not each:
+                raise ValueError(f"two tools are named {each.name!r}")
+        return Conversation(self._desk, self._open_site(), id, named, format)
+
+    def file_tools(
+        self, *, checks: Iterable[str] = (), timeout: float = limits.COMMAND_SECONDS
+    ) -> list[Tool]:
+        """Tools to read, write, edit and patch files. A change stays only if `checks` pass."""
+        from surefoot.runs.file_tools import file_tools
+
+        apply = partial(self.apply, checks=_commands(checks), timeout=timeout)
+        return list(file_tools(self._open_site(), apply))
 
     def reconcile(
         self, id: str | None = None, *, input: Mapping[str, Any] | None = None
@@ -409,6 +443,12 @@ def _sendable(action: object) -> Sendable:
 
 def _observe_action(attempt: Attempt) -> Settlement:
     from surefoot.actions.recovering import observe
+
+    return observe(attempt)
+
+
+def _observe_run(attempt: Attempt) -> Settlement:
+    from surefoot.runs.reporting import observe
 
     return observe(attempt)
 

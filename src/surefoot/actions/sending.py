@@ -54,6 +54,7 @@ class Sending:
         key: str | None = None,
         again: bool = False,
         scope: str | None = None,
+        may_start: bool = True,
         wait: float = limits.WAIT_SECONDS,
     ) -> None:
         self._desk = desk
@@ -61,6 +62,7 @@ class Sending:
         self._key = key
         self._again = again
         self._scope = scope  # a conversation or a change, within which `done` never expires
+        self._may_start = may_start  # otherwise only a replay or a hold can come of it
         self._deadline = time.monotonic() + wait
         self._asked: set[str] = set()
         self._warnings: list[str] = []
@@ -80,6 +82,8 @@ class Sending:
     def _attempt(self, attempt: Attempt) -> Steps[Sent]:
         try:
             call = self._what._invocation(self._desk.folder)
+            if call.key is not None:  # its own key holds across conversations
+                self._scope = None
             if self._key is not None:
                 call = call._replace(key=self._key)
             identified = identify(self._desk.vault, call, self._scope)
@@ -113,6 +117,8 @@ class Sending:
 
         def guard(reader: Reader) -> None:
             prepared.update(admission.admit(reader, self._again))
+            if not self._may_start:
+                raise Refused("cancelled", "This call was cancelled before it started.")
 
         attempt.call["intent"] = identified.intent
         try:

@@ -54,6 +54,18 @@ class Signature:
         """Stored input as its annotations have it. What no longer fits them stays plain JSON."""
         return {name: self._as_declared(name, value) for name, value in input_.items()}
 
+    def fields(self) -> list[Any]:
+        """The arguments that a model can give, as `msgspec.defstruct` takes them."""
+        fields: list[Any] = []
+        for name, parameter in self._signature.parameters.items():
+            by_name = parameter.kind in (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
+            if not by_name or (name in self._ignore and name not in self._defaults):
+                raise TypeError(f"a model cannot supply the argument {name!r}")
+            if name not in self._ignore:
+                default = [self._defaults[name]] if name in self._defaults else []
+                fields.append((name, self._hints.get(name, Any), *default))
+        return fields
+
     @property
     def result_type(self) -> Any:
         return self._hints.get("return", Any)
@@ -72,7 +84,7 @@ class Signature:
         for name, annotation in getattr(function, "__annotations__", {}).items():
             holder = type("Holder", (), {"__annotations__": {name: annotation}})
             try:
-                hints |= typing.get_type_hints(holder, function.__globals__)
+                hints |= typing.get_type_hints(holder, function.__globals__, include_extras=True)
             except (NameError, TypeError, AttributeError):
                 hints[name] = _Unresolved
         return hints

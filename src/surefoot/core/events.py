@@ -11,6 +11,7 @@ T = TypeVar("T")
 Body = dict[str, Any]
 Fact = tuple[str, Body]  # an event's type and body, before the journal numbers it
 
+_VERBATIM = {"receipt": "line", "sealed": "data"}  # bodies that are bytes, under this name
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -25,7 +26,7 @@ class Event(NamedTuple):
 
 def to_stored(event: Event) -> tuple[int, str, str, str, int, bytes, int]:
     seq, operation, kind, type_, at, body = event
-    data = body["line"] if type_ == "receipt" else _encode(body).encode()
+    data = body[_VERBATIM[type_]] if type_ in _VERBATIM else _encode(body).encode()
     return seq, operation, kind, type_, at, data, _checksum(seq, operation, kind, type_, at, data)
 
 
@@ -34,7 +35,7 @@ def from_stored(row: Sequence[Any]) -> Event:
     seq, operation, kind, type_, at, data, checksum = row
     if isinstance(data, bytes) and _checksum(seq, operation, kind, type_, at, data) == checksum:
         try:
-            body = {"line": data} if type_ == "receipt" else json.loads(data)
+            body = {_VERBATIM[type_]: data} if type_ in _VERBATIM else json.loads(data)
         except ValueError:
             body = None
         if isinstance(body, dict):

@@ -11,6 +11,7 @@ OUTPUT_BYTES = 64 * 1024  # of one command's output; the middle is what gets dro
 CAPSULE_BYTES = 3 * MIB // 2  # of an action's input or result, as JSON
 TARGET_BYTES = 8 * 1024
 DISPATCHES = 25
+MESSAGE_BYTES = 64 * MIB  # of one message or result in a conversation
 
 COMMAND_SECONDS = 1800.0
 WAIT_SECONDS = 1800.0

@@ -26,6 +26,7 @@ _NEXT = {
     ("prepared", "decided not-dispatched"): "refusing",
     ("refusing", "receipt"): "refused",
     ("dispatched", "noted"): "dispatched",
+    ("dispatched", "sealed"): "dispatched",
     ("dispatched", "observed"): "observed",
     ("observed", "outcome"): "concluded",
     ("observed", "decided parked"): "parking",

@@ -18,12 +18,16 @@ from surefoot.receipts.chain import tagged_hash
 Source = Iterable[Change] | str | bytes | os.PathLike[str] | BinaryIO
 
 
+def intent_of(key: str) -> str:
+    return tagged_hash(b"apply " + key.encode(errors="backslashreplace"))
+
+
 class ApplyRequest(Request):
     def __init__(self, source: Source, commands: Commands, key: str | None) -> None:
         super().__init__({"name": "apply"})
         self.commands = commands
         if key is not None:
-            self.call["intent"] = tagged_hash(b"apply " + key.encode(errors="backslashreplace"))
+            self.call["intent"] = intent_of(key)
             self.call["details"] = {"key": key}
         try:
             if isinstance(source, str | bytes | os.PathLike) or hasattr(source, "read"):

@@ -10,6 +10,7 @@ from surefoot.files.draft import Draft
 from surefoot.files.evidence import KIND
 from surefoot.files.history import Past, combined_diff
 from surefoot.files.images import NewImages
+from surefoot.files.inputs.targets import existing
 from surefoot.files.requests import Request
 from surefoot.files.site import Site
 from surefoot.files.tree import Tree
@@ -63,6 +64,13 @@ def preview(site: Site, request: Request) -> bytes:
         draft = Draft(site, tree, images, site.start)
         request.plan(draft)
         return combined_diff(draft.entries(), images.chunks)
+
+
+def read_file(site: Site, path: str) -> bytes:
+    """Under the same rules for paths as a change."""
+    with closing(Tree(site.root_fd)) as tree, closing(NewImages(_scratch_file)) as images:
+        draft = Draft(site, tree, images, site.start)
+        return draft.read(existing(draft, draft.locate(path), path), path)
 
 
 def _scratch_file() -> int:

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from surefoot.core.errors import SurefootError, Unsettled
@@ -68,12 +68,31 @@ class Attempt:
             )
             self._waiting = []
 
-    def dispatch(self, preparation: Body, guard: Guard, bundle: bytes | None, reserve: int) -> None:
+    def commit_sealed(self, entries: Sequence[bytes]) -> None:
+        try:
+            self._waiting += [("sealed", {"data": data}) for data in entries]
+            self.commit()
+        finally:
+            self._waiting = [fact for fact in self._waiting if fact[0] != "sealed"]
+        self.forget_sealed()
+
+    def forget_sealed(self) -> None:
+        """They do not change an operation's state, and each commit would go through them all."""
+        self.events[:-1] = [event for event in self.events[:-1] if event.type != "sealed"]
+
+    def dispatch(
+        self,
+        preparation: Body,
+        guard: Guard,
+        bundle: bytes | None,
+        reserve: int,
+        sealed: Sequence[bytes] = (),
+    ) -> None:
         """T1. `guard` runs inside the commit, and raises to prevent it.
 
         `reserve` is the room that T2 needs. Only what frees room asks for none, and may take it.
         """
-        facts = self._up_to_dispatch(preparation)
+        facts = self._up_to_dispatch(preparation) + [("sealed", {"data": data}) for data in sealed]
 
         def work(connection: sqlite3.Connection) -> list[Event]:
             guard(Reader.within(connection))

@@ -166,17 +166,19 @@ class Lifecycle:
     def _take_over(self, operation: Operation) -> Receipt | None:
         # Read only now that the owner is known to be dead, so that nothing can follow.
         events = self._journal.reader.events(operation.id)
-        if not events or summarise(events) != self._journal.reader.operation(operation.id):
+        now = summarise(events) if events else None
+        if now is None or now != self._journal.reader.operation(operation.id):
             self._journal.database.write(
                 lambda connection: writing.refresh_view(connection, operation.id),
                 may_use_reserve=True,
             )
-        if not events or not (now := summarise(events)).open or now.needs_person:
+        if now is None or not now.open or now.needs_person:
             return None
         if now.kind not in self._observers:
             message = f"{now.id} is of a kind that this release does not know. Upgrade."
             raise Refused("newer-format", message)
         attempt = Attempt.resume(self._journal, events)
+        attempt.forget_sealed()
         if attempt.dispatched:
             # The owner may have died between writing T1 and flushing it. This commit flushes it.
             attempt.note("taken-over", {})

@@ -12,7 +12,7 @@ from surefoot.core.resolver import resolve
 from surefoot.journal.reading import Reader
 from surefoot.receipts import chain
 
-_GENERAL = frozenset({"called", "noted", "prepared", "dispatched"})
+_GENERAL = frozenset({"called", "noted", "prepared", "dispatched", "sealed"})
 _VIEW_ROW = "operations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
@@ -168,7 +168,9 @@ def _store(connection: sqlite3.Connection, history: History, events: list[Event]
 
 
 def _insert(connection: sqlite3.Connection, events: list[Event]) -> None:
-    # One statement for all: each gives up the interpreter's lock, and must win it back.
-    values = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(events))
-    columns = [column for event in events for column in to_stored(event)]
-    connection.execute(f"INSERT INTO events VALUES {values}", columns)
+    # One statement for many: each gives up the interpreter's lock, and must win it back.
+    for start in range(0, len(events), 128):
+        batch = events[start : start + 128]
+        values = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(batch))
+        columns = [column for event in batch for column in to_stored(event)]
+        connection.execute(f"INSERT INTO events VALUES {values}", columns)

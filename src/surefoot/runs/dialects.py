@@ -1,0 +1,89 @@
+"""The shapes that providers give to tools, tool calls and results. No I/O.
+
+Messages are kept as the provider wrote them, so signatures and images survive a resume.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import msgspec
+
+Format = Literal["anthropic", "openai"]
+Message = dict[str, Any]
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: Any  # as the model gave them, so possibly nonsense
+
+
+class Answer(NamedTuple):
+    text: str
+    is_error: bool = False
+
+
+class Dialect(Protocol):
+    def describe(self, name: str, description: str, schema: Message) -> Message: ...
+
+    def calls(self, message: Message) -> list[ToolCall]: ...
+
+    def answers(self, answered: Sequence[tuple[str, Answer]]) -> list[Message]: ...
+
+    def carries_results(self, message: Message) -> bool: ...
+
+
+def _blocks(message: Message, type_: str) -> list[Message]:
+    content = message.get("content")
+    return [b for b in content if b.get("type") == type_] if isinstance(content, list) else []
+
+
+class _Anthropic:
+    def describe(self, name: str, description: str, schema: Message) -> Message:
+        return {"name": name, "description": description, "input_schema": schema}
+
+    def calls(self, message: Message) -> list[ToolCall]:
+        return [ToolCall(b["id"], b["name"], b.get("input")) for b in _blocks(message, "tool_use")]
+
+    def answers(self, answered: Sequence[tuple[str, Answer]]) -> list[Message]:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": id_, "content": text, "is_error": is_error}
+            for id_, (text, is_error) in answered
+        ]
+        return [{"role": "user", "content": blocks}]
+
+    def carries_results(self, message: Message) -> bool:
+        return bool(_blocks(message, "tool_result"))
+
+
+class _OpenAI:
+    """Chat Completions."""
+
+    def describe(self, name: str, description: str, schema: Message) -> Message:
+        function = {"name": name, "description": description, "parameters": schema}
+        return {"type": "function", "function": function}
+
+    def calls(self, message: Message) -> list[ToolCall]:
+        return [
+            ToolCall(call["id"], call["function"]["name"], _parsed(call["function"]["arguments"]))
+            for call in message.get("tool_calls") or ()
+        ]
+
+    def answers(self, answered: Sequence[tuple[str, Answer]]) -> list[Message]:
+        return [
+            {"role": "tool", "tool_call_id": id_, "content": f"Error: {text}" if is_error else text}
+            for id_, (text, is_error) in answered
+        ]
+
+    def carries_results(self, message: Message) -> bool:
+        return bool(message["role"] == "tool")
+
+
+def _parsed(arguments: str) -> Any:
+    try:
+        return msgspec.json.decode(arguments or "{}")
+    except (msgspec.DecodeError, RecursionError):
+        return arguments
+
+
+DIALECTS: dict[str, Dialect] = {"anthropic": _Anthropic(), "openai": _OpenAI()}

@@ -1,0 +1,172 @@
+"""One process's turn at a conversation."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from surefoot.actions.driving import Steps, drive, drive_async
+from surefoot.actions.encoding import MISFITS
+from surefoot.core import limits
+from surefoot.core.errors import ApprovalNeeded, OutcomeUnknown, Refused
+from surefoot.journal.attempt import Attempt
+from surefoot.runs import chain, reporting
+from surefoot.runs.dialects import Answer, Dialect, Message
+from surefoot.runs.tools import Occasion, Reply, Tool
+from surefoot.runs.transcript import Answered, Entry, Said, Streamed, Transcript
+from surefoot.vault.sealing import Vault
+
+
+class ToolResult(NamedTuple):
+    call_id: str
+    tool: str
+    text: str
+    is_error: bool
+    from_record: bool
+    """True if the call had already taken effect, and was not made again."""
+
+
+class Run:
+    """Each method commits before it returns. One thread or task uses a run at a time."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        vault: Vault,
+        transcript: Transcript,
+        dialect: Dialect,
+        tools: Mapping[str, Tool],
+        lineage: str,
+    ) -> None:
+        self.id = attempt.id
+        self.recovered: list[ToolResult] = []
+        """The results that were missing when this run began."""
+        self._attempt: Attempt | None = attempt
+        self._vault = vault
+        self._transcript = transcript
+        self._dialect = dialect
+        self._tools = tools
+        self._lineage = lineage
+        self._written = 0
+
+    @property
+    def history(self) -> list[Message]:
+        """The messages to send to the provider."""
+        return list(self._transcript.history)
+
+    @property
+    def tools(self) -> list[Message]:
+        """The tools' definitions to send to the provider."""
+        return [
+            self._dialect.describe(t.name, t.description, t.schema) for t in self._tools.values()
+        ]
+
+    @property
+    def cursor(self) -> int:
+        return self._transcript.cursor
+
+    def add(self, message: Mapping[str, Any] | Any) -> None:
+        """Record a whole message: a dict, or the object that the provider's SDK returned."""
+        if self._transcript.open:
+            raise Refused("open-calls", "The last message's calls have no results. Run call_tools.")
+        plain = _plain(message)
+        try:
+            calls, carries_results = (
+                self._dialect.calls(plain),
+                self._dialect.carries_results(plain),
+            )
+        except (KeyError, TypeError, AttributeError) as error:
+            raise Refused(
+                "bad-input", f"That is not a message of this format: {error!r}."
+            ) from None
+        if carries_results:
+            raise Refused("bad-input", "Tool results come from call_tools, not from add.")
+        if calls:
+            contracts = {
+                c.name: self._tools[c.name]._contract for c in calls if c.name in self._tools
+            }
+            self._write([Said(plain, os.urandom(12).hex(), contracts)])
+        elif plain.get("content") or plain.get("refusal"):  # providers reject an empty one
+            self._write([Said(plain)])
+
+    def stream(self, piece: Any) -> None:
+        """Record unfinished text or thinking. It never enters the history."""
+        self._write([Streamed(piece)])
+
+    def call_tools(self) -> list[ToolResult]:
+        """Make the last message's calls, in order, and record their results."""
+        return drive(self._calls(may_start=True))
+
+    async def call_tools_async(self) -> list[ToolResult]:
+        return await drive_async(self._calls(may_start=True))
+
+    def cancel(self) -> None:
+        """End the run so that it is not resumed by itself."""
+        self._end("cancelled")
+
+    def _calls(self, *, may_start: bool) -> Steps[list[ToolResult]]:
+        transcript, results = self._transcript, []
+        while transcript.open:
+            self._live()
+            call = transcript.open[0]
+            reply = Reply(Answer(f"There is no tool named {call.name!r}.", True))
+            if call.name in transcript.asking.contracts:
+                occasion = Occasion(
+                    self._lineage, transcript.next_call_key, transcript.seen.__getitem__, may_start
+                )
+                try:
+                    reply = yield from self._tools[call.name]._steps(call.arguments, occasion)
+                except (OutcomeUnknown, ApprovalNeeded) as obstacle:
+                    self._end("parked", f"{obstacle} Then resume the conversation.")
+                    raise
+            text = reply.answer.text.encode(errors="backslashreplace").decode()
+            self._write([Answered(call.id, text, reply.answer.is_error, reply.done)])
+            results.append(
+                ToolResult(call.id, call.name, text, reply.answer.is_error, reply.from_record)
+            )
+        return results
+
+    def _write(self, entries: Sequence[Entry]) -> None:
+        attempt = self._live()
+        sealed = [
+            chain.seal(self._vault, self.id, n, e) for n, e in enumerate(entries, self._written)
+        ]
+        if any(len(each) > limits.MESSAGE_BYTES for each in sealed):
+            raise Refused(
+                "too-large", f"A message is over {limits.size_text(limits.MESSAGE_BYTES)}."
+            )
+        attempt.commit_sealed(sealed)
+        self._written += len(entries)
+        for entry in entries:
+            self._transcript.add(entry)
+
+    def _live(self) -> Attempt:
+        if self._attempt is None:
+            raise Refused("run-ended", "This run has ended. Resume the conversation.")
+        return self._attempt
+
+    def _end(self, ending: reporting.Ending, detail: str = "") -> None:
+        attempt, self._attempt = self._attempt, None
+        if attempt is not None:
+            try:
+                attempt.settle(reporting.ended(attempt, ending, detail))
+            finally:
+                attempt.end()
+
+
+def _plain(message: Any) -> Message:
+    """A copy in plain JSON, so that the history is the same before and after a resume."""
+
+    def dump(value: Any) -> Any:
+        return value.model_dump(mode="json", exclude_none=True)
+
+    try:
+        plain = msgspec.json.decode(msgspec.json.encode(message, enc_hook=dump), type=Message)
+    except (*MISFITS, AttributeError) as error:
+        raise Refused("bad-input", f"A message must be a JSON object: {error}.") from None
+    if not isinstance(plain.get("role"), str):
+        raise Refused("bad-input", 'A message needs a "role".')
+    if plain.get("type") == "message" and "stop_reason" in plain:  # a whole Anthropic response
+        return {"role": plain["role"], "content": plain.get("content")}
+    return plain

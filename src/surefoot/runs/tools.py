@@ -1,0 +1,124 @@
+"""A tool as a run calls it, and functions as tools.
+
+A function recovers as its action is declared: a read (R1) is replayed, one with `idempotent_for` is
+repeated under its key, one with an observer is reconciled, and any other is never retried.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from surefoot.actions.declaring import Call, Declared
+from surefoot.actions.desk import Desk
+from surefoot.actions.driving import Steps
+from surefoot.actions.encoding import MISFITS, decode, encode
+from surefoot.actions.results import Sent, storable
+from surefoot.actions.sending import Sending
+from surefoot.core.errors import ApprovalNeeded, OutcomeUnknown, ResultUnavailable
+from surefoot.receipts.chain import tagged_hash
+from surefoot.runs.dialects import Answer
+
+Recovery = Literal["replay", "idempotent", "reconcile", "never"]
+
+
+class Occasion(NamedTuple):
+    """Where a call stands in its conversation."""
+
+    lineage: str  # shared with every fork
+    key: str  # of this very call
+    seen: Callable[[str], int]  # how many equal calls the model has seen take effect
+    may_start: bool  # otherwise only find out what already happened
+
+
+class Reply(NamedTuple):
+    answer: Answer
+    from_record: bool = False
+    done: str | None = None
+
+
+NOT_STARTED = Reply(Answer("This call was cancelled before it started.", True))
+
+
+class Tool:
+    """Something that a model can call in a run."""
+
+    def __init__(self, name: str, description: str, arguments: Any, recovery: Recovery) -> None:
+        self.name = name
+        self.description = description
+        self.recovery = recovery
+        self._arguments = arguments
+        (_,), parts = msgspec.json.schema_components([arguments], schema_hook=_schema_of)
+        self.schema: dict[str, Any] = parts.pop(arguments.__name__) | (
+            {"$defs": parts} if parts else {}
+        )
+        for label in ("title", "description"):
+            self.schema.pop(label, None)
+        self._contract = tagged_hash(encode((self.schema, recovery)))
+
+    def _steps(self, arguments: Any, occasion: Occasion) -> Steps[Reply]:
+        """Raises OutcomeUnknown or ApprovalNeeded if only a person can go on."""
+        try:
+            checked = decode(encode(arguments), self._arguments)
+        except MISFITS as error:
+            return Reply(Answer(f"The arguments do not fit {self.name}: {error}.", True))
+        return (yield from self._perform(checked, occasion))
+
+    def _perform(self, arguments: Any, occasion: Occasion) -> Steps[Reply]:
+        raise NotImplementedError
+
+
+def _schema_of(type_: Any) -> dict[str, Any]:
+    if schema := getattr(type_, "model_json_schema", None):
+        return dict(schema())
+    return {"type": "string"} if hasattr(type_, "__fspath__") else {}
+
+
+class ActionTool(Tool):
+    def __init__(self, desk: Desk, action: Any) -> None:
+        declared: Declared = action._surefoot_action
+        terms, recovery = declared.terms, "never"
+        if terms.risk == "R1":
+            recovery = "replay"
+        elif terms.idempotent_for or terms.observe:
+            recovery = "idempotent" if terms.idempotent_for else "reconcile"
+        shape = msgspec.defstruct(
+            "Arguments", declared.signature.fields(), kw_only=True, forbid_unknown_fields=True
+        )
+        super().__init__(action.__name__, inspect.getdoc(action) or "", shape, recovery)  # type: ignore[arg-type]
+        # These make the intent, so with others the call's attempt would not be found again.
+        identity = (declared.declaration.name, terms.account, terms.key is None)
+        self._contract = tagged_hash(encode((self._contract, identity)))
+        self._desk = desk
+        self._action = action
+
+    def _perform(self, arguments: Any, occasion: Occasion) -> Steps[Reply]:
+        call = Call(self._action, **msgspec.structs.asdict(arguments))
+        same = tagged_hash(encode((self.name, arguments)))
+        scope = scope_of(occasion.lineage, occasion.seen(same))
+        sent = yield from Sending(
+            self._desk, call, scope=scope, may_start=occasion.may_start
+        ).steps()
+        answer = answer_of(sent)
+        took_effect = sent.outcome == "done" and self.recovery != "replay"
+        return Reply(answer, sent.replayed, same if took_effect else None)
+
+
+def scope_of(conversation: str, seen: int) -> str:
+    """A call is a new intent only once the model has seen each equal one before it take effect."""
+    return f"conversation {seen} {conversation}"
+
+
+def answer_of(sent: Sent) -> Answer:
+    """Raises what must reach a person, since a model would answer an error by trying again."""
+    if isinstance(sent.error, OutcomeUnknown | ApprovalNeeded):
+        raise sent.error
+    if sent.outcome != "done":
+        return Answer(f"{type(sent.error).__name__}: {sent.error}", True)
+    if isinstance(sent.result, str):
+        return Answer(sent.result.encode(errors="backslashreplace").decode() or "Done.")
+    stored = None if isinstance(sent.error, ResultUnavailable) else storable(sent.result)
+    if stored is None:
+        return Answer("Done. Its result is not available.")
+    return Answer("Done." if sent.result is None else stored.decode())
