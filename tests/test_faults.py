@@ -22,6 +22,11 @@ SAMPLE = {
     "power-xfs/undo/usual": 3,
     "power-btrfs/first-edit/unprivileged": 3,
     "full-ext4/rollback/usual": 13,
+    "kill/send-http/unprivileged": 4,
+    "kill/send-git-push/unprivileged": 9,
+    "eio/send-email/unprivileged": 3,
+    "order/send-command/usual": 1,
+    "power-ext4/send-http/usual": 2,
 }
 
 

@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING
 from surefoot.core.release import RELEASE as __version__
 
 if TYPE_CHECKING:
+    from surefoot.actions.builtin.command import Command
+    from surefoot.actions.builtin.email import Email
+    from surefoot.actions.builtin.git_push import GitPush
+    from surefoot.actions.builtin.http import Http
     from surefoot.actions.declaring import Call
     from surefoot.actions.encoding import Attachment
     from surefoot.actions.invocation import Credential
@@ -35,6 +39,7 @@ __all__ = [
     "Attachment",
     "Call",
     "Change",
+    "Command",
     "CorruptState",
     "Create",
     "Credential",
@@ -42,6 +47,9 @@ __all__ = [
     "Delete",
     "Diagnosis",
     "Edit",
+    "Email",
+    "GitPush",
+    "Http",
     "Move",
     "NotObserved",
     "NotSent",
@@ -66,6 +74,10 @@ __all__ = [
 
 # Each name loads on first use, so that the command pays only for what its verb needs.
 _HOMES = {
+    "actions.builtin.command": ("Command",),
+    "actions.builtin.email": ("Email",),
+    "actions.builtin.git_push": ("GitPush",),
+    "actions.builtin.http": ("Http",),
     "actions.declaring": ("Call",),
     "actions.encoding": ("Attachment",),
     "actions.invocation": ("Credential",),

@@ -114,7 +114,9 @@ class Workspace:
             request.refusal = request.refusal or refusal
             return self._transact(request, wait, id_)
 
-        return apply_then_send(self._desk, [_sendable(item) for item in items], apply)
+        return apply_then_send(
+            self._desk, [_sendable(item) for item in items], key is not None, apply
+        )
 
     def preview(self, changes: Source) -> bytes:
         """The diff that `apply` would make. Raises `Refused` if the changes do not fit."""
@@ -360,15 +362,15 @@ class Workspace:
         if isinstance(paths, str):
             raise TypeError("paths must be a list of paths, not one string")
         return UndoRequest(
-            self._open_site(), id_, [os.fspath(path) for path in paths], self._sent_for
+            self._open_site(), id_, [os.fspath(path) for path in paths], self._outbox_of
         )
 
-    def _sent_for(self, change: str) -> list[dict[str, Any]]:
+    def _outbox_of(self, change: str) -> tuple[list[dict[str, Any]], list[tuple[str, str]]]:
         if not self._journal.reader.operations_with_intent(f"outbox {change}"):
-            return []
-        from surefoot.actions.outbox import sent_for
+            return [], []
+        from surefoot.actions.outbox import on_undo
 
-        return sent_for(self._journal.reader, change)
+        return on_undo(self._journal.reader, change)
 
     def _in_full(self, operation: Operation) -> Operation:
         if operation.name in ("apply", "undo", "gc"):

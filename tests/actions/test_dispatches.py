@@ -138,3 +138,11 @@ def test_an_outbox_stops_at_an_unknown_and_resumes_behind_it(ws, project, provid
     ws.resolve(held.error.id, "done", why="she has it")
     ws.apply(plan, outbox=outbox, key="k")
     assert (provider.effects, ws.status()) == (["ann", "bob"], [])
+
+
+def test_undo_drops_what_is_left_of_an_outbox(ws, project, provider, outbox):
+    plan, provider.then = project.plan(write("a", "")), surefoot.NotSent()
+    ws.apply(plan, outbox=outbox, key="k")
+    ws.undo()
+    ws.apply(plan, outbox=outbox, key="k")
+    assert (provider.effects, ws.status()) == (["ann"], [])

@@ -186,7 +186,7 @@ def test_an_idempotent_provider_gets_the_same_key_again_within_its_window(
     with pytest.raises(surefoot.OutcomeUnknown):
         pay("a", 2)
     provider.then = surefoot.Rejected()
-    with pytest.raises(surefoot.Rejected):
+    with pytest.raises(surefoot.OutcomeUnknown):
         pay("a", 1)
     assert len(ws.status()) == 1
     assert (pay("a", 1), ws.status()) == ("id-3", [])
@@ -304,3 +304,44 @@ def test_a_cancelled_async_action(ws, began):
 
     asyncio.run(main())
     assert (ws.log()[0].outcome, started.is_set()) == ("unknown" if began else "not-sent", began)
+
+
+def test_a_changed_default_neither_sends_again_nor_replays_another_input(ws, provider):
+    declare(ws, provider)("a")
+    declare(ws, provider)("b", 500)
+
+    @ws.action("billing.charge")
+    def charge(customer: str, cents: int = 900) -> str:
+        return provider.do(f"{customer}:{cents}")
+
+    assert [charge("a"), charge("b", 500), charge("a", 900)] == ["id-1", "id-2", "id-3"]
+
+
+def test_declaring_an_unknown_action_a_read_does_not_open_its_fence(ws, provider):
+    unknown(declare(ws, provider), provider, "a")
+    with pytest.raises(surefoot.OutcomeUnknown):
+        declare(ws, provider, risk="R1")("a")
+
+
+@pytest.mark.parametrize("doubtful", [Exception, OSError, ConnectionError, TimeoutError])
+def test_a_lost_connection_cannot_be_declared_a_rejection(ws, provider, doubtful):
+    with pytest.raises(ValueError, match="rejected_on"):
+        declare(ws, provider, rejected_on=doubtful)
+
+
+def test_pydantic_input_has_one_intent_for_each_value(ws, provider):
+    import pydantic
+
+    class Login(pydantic.BaseModel):
+        roles: set[int]
+        password: pydantic.SecretStr
+        site: pydantic.AnyUrl = pydantic.AnyUrl("https://example.com")
+
+    @ws.action("register")
+    def register(login: Login) -> Login:
+        provider.do("x")
+        return login
+
+    logins = [Login(roles=r, password=p) for r, p in (([0, 8], "a"), ([8, 0], "a"), ([0, 8], "b"))]
+    assert list(logins[0].roles) != list(logins[1].roles)
+    assert ([register(each) for each in logins], len(provider.effects)) == (logins, 2)

@@ -143,7 +143,7 @@ def test_an_approval_shows_the_input_survives_a_restart_and_is_used_once(
     assert request(pay, "c1") == id_
     assert project.phases() == ["awaiting-approval"]
     assert project.run("show", id_, "--reveal", "--json").json["revealed"] == {
-        "input": {"customer": "c1"}
+        "input": {"customer": "c1", "amount": "5", "scan": ""}
     }
     assert [project.run("approve", id_).code for _ in "12"] == [0, 3]
     request(pay, "c2")

@@ -5,12 +5,13 @@ import os
 import shutil
 import stat
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.seccomp import WRITES
-from harness.tracing import NOBODY, Traced
+from harness import seccomp
+from harness.seccomp import NETWORK, WRITES
+from harness.tracing import NOBODY, Call, Traced
 
 
 class Variant(NamedTuple):
@@ -37,6 +38,20 @@ class Script(NamedTuple):
     content: str
 
 
+class TracedWithItsPrograms(Traced):
+    """Also stops where a program that it started, such as git, uses the network."""
+
+    def _receive(self):
+        with suppress(OSError):
+            self._ticket, thread, name, arguments = seccomp.receive(self._listener)
+            is_own = os.path.exists(f"/proc/{self.pid}/task/{thread}")
+            if is_own or name in ("connect", "sendto", "recvfrom", "write"):
+                call = Call(name, seccomp.paths(thread, name, arguments), arguments)
+                if is_own or call.paths == (NETWORK,):
+                    return call
+        return None
+
+
 class Bench:
     """`folder` holds the workspace and its inputs; `state_folder` holds the state if apart."""
 
@@ -49,6 +64,8 @@ class Bench:
         )
         self.home = self.folder / "home"
         self.after_laying = lambda: None  # a power cut must not lose what the test itself wrote
+        self.before_each_step = lambda: None
+        self.tracer = Traced
         self._inputs = 0
 
     def create(self, files):
@@ -106,7 +123,7 @@ class Bench:
             environment["SUREFOOT_STATE"] = str(self.state)
         lacking, user = self.variant[:2]
         command = (*verb.split(), "--json", *arguments) if isinstance(verb, str) else (verb,)
-        return Traced(
+        return self.tracer(
             self.root, *command, lacking=lacking, user=user, environment=environment, calls=calls
         )
 
@@ -114,16 +131,17 @@ class Bench:
         return self.start(*arguments, calls=()).finish()
 
     def steps(self, run):
-        """The calls that change what is on disk."""
+        """The calls that change what is on disk, or use the network."""
         places = (str(self.folder), str(self.state.parent))
         last = None
         for call in run:
-            if call.changes_state and call.paths[-1].startswith(places):
+            if call.changes_state and call.paths[-1].startswith((*places, NETWORK)):
                 repeats = (
                     call[:2] == last and call.name == "pwrite" and "/journal." in call.paths[0]
                 )
                 last = call[:2]
                 if self.variant.every_page or not repeats:
+                    self.before_each_step()
                     yield call
 
     def _give(self, path):

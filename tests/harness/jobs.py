@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from harness import campaigns, disks, ordering, races
+from harness import action_scenarios, campaigns, disks, ordering, races
+from harness.action_scenarios import ACTION_SCENARIOS
 from harness.bench import VARIANTS
 from harness.scenarios import FILE_SCENARIOS
 
@@ -16,6 +17,10 @@ CAMPAIGNS = {
     "order": ordering.audit,
     **{f"power-{kind}": disks.power_cuts(kind) for kind in FILE_SYSTEMS},
     **{f"full-{kind}": disks.full_disk(kind) for kind in FILE_SYSTEMS},
+}
+ACTION_CAMPAIGNS = {
+    **{name: CAMPAIGNS[name] for name in ("kill", "eio", "power-ext4")},
+    "order": action_scenarios.audit_order,
 }
 _ONLY = {"race": ("small", "rollback"), "full": ("small", "bulk", "rollback")}
 
@@ -33,7 +38,12 @@ class Job(NamedTuple):
         return self.campaign.partition("-")[2]
 
     def run(self, tally):
-        CAMPAIGNS[self.campaign](SCENARIOS[self.scenario], VARIANTS[self.variant], tally)
+        variant = VARIANTS[self.variant]
+        if self.scenario in ACTION_SCENARIOS:
+            with ACTION_SCENARIOS[self.scenario].served() as scenario:
+                ACTION_CAMPAIGNS[self.campaign](scenario, variant, tally)
+        else:
+            CAMPAIGNS[self.campaign](SCENARIOS[self.scenario], variant, tally)
         return tally
 
 
@@ -42,4 +52,9 @@ JOBS = [
     for campaign in CAMPAIGNS
     for scenario in _ONLY.get(campaign.partition("-")[0], SCENARIOS)
     for variant in VARIANTS
+] + [
+    Job(campaign, scenario, variant)
+    for campaign in ACTION_CAMPAIGNS
+    for scenario in ACTION_SCENARIOS
+    for variant in ("usual", "unprivileged")
 ]

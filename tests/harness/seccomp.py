@@ -14,6 +14,9 @@ _CALLS = {
     "write": (1, 64, "d0"),
     "pread": (17, 67, "d0"),
     "pwrite": (18, 68, "d0"),
+    "connect": (42, 203, "d0"),
+    "sendto": (44, 206, "d0"),
+    "recvfrom": (45, 207, "d0"),
     "fcntl": (72, 25, "d0"),
     "flock": (73, 32, "d0"),
     "fsync": (74, 82, "d0"),
@@ -49,6 +52,7 @@ _NEW_LISTENER, _UNDISTURBED_BY_SIGNALS = 8, 32
 _NOTICE = struct.Struct("=QIIiIQ6Q")
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _CURRENT_FOLDER = -100
+NETWORK = "network"  # the path of every TCP socket
 
 
 def install(names=None):
@@ -86,10 +90,16 @@ def paths(thread, name, arguments):
     for place in _CALLS[name][2].split():
         fd = ctypes.c_int(arguments[int(place[1])]).value if place[0] == "d" else _CURRENT_FOLDER
         path = os.readlink(f"/proc/{thread}/{'cwd' if fd == _CURRENT_FOLDER else f'fd/{fd}'}")
+        if path.startswith("socket:") and _is_tcp(thread, fd):
+            path = NETWORK
         if place[-2] == "p" and (address := arguments[int(place[-1])]):
             path = os.path.normpath(os.path.join(path, _text(thread, address)))
         found.append(path)
     return tuple(found)
+
+
+def _is_tcp(thread, fd):
+    return os.getxattr(f"/proc/{thread}/fd/{fd}", "system.sockprotoname").startswith(b"TCP")
 
 
 def _text(thread, address):

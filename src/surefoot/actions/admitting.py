@@ -42,7 +42,7 @@ class Admission:
     def admit(self, reader: Reader, again: bool) -> Body:
         """Returns what T1 records of it. Raises Blocked, Fenced or Refused."""
         call, earlier = self._call, reader.attempts_since_done(self._call.intent)
-        if self._action.risk != "R1":
+        if self._action.risk != "R1" or any(each.needs_person for each in earlier):
             self._check_fence(reader, earlier, again)
             self._check_destination(reader)
         required = self._action.risk in self._policy.approve

@@ -64,7 +64,7 @@ def request(attempt: Attempt, vault: Vault, call: Identified, outdated: list[str
 
     attempt.call["intent"] = _topic(call)
     error = needed(call.identities["action"], attempt.id)
-    metadata = {**call.identities, "code": error.code, "sent": False}
+    metadata = {**call.identities, "code": error.code, "attempted": False}
     settlement = Settlement(
         "parked",
         reporting.fields(attempt, error.message, metadata, outcome="not-sent"),

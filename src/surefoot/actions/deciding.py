@@ -64,6 +64,8 @@ def resolve(desk: Desk, id_: str, choice: Choice, why: str, result: Any) -> Rece
                 f"{subject.id} is not an action with an unknown outcome. See `surefoot status`."
             )
             raise Refused("not-parked", message)
+        if row.kind == OUTBOX and choice == "resend":
+            raise Refused("bad-input", "To send an outbox, repeat its call with the same key.")
         sealed = {}
         if result is not None:
             if (stored := storable(result)) is None:

@@ -19,6 +19,7 @@ from surefoot.core.errors import Refused, SurefootWarning
 from surefoot.vault.settings import Risk
 
 P = ParamSpec("P")
+_PROVE_NOTHING = (TimeoutError, ConnectionResetError, ConnectionAbortedError, BrokenPipeError)
 Choice = str | Callable[..., object]  # an argument's name, or a function of the arguments
 
 
@@ -69,6 +70,7 @@ class Declared:
             self._typed_declaration,
             run,
             self.signature.input_of(bound),
+            spellings=self.signature.spellings(bound),
             key=self._choose(terms.key, bound),
             destination=self._choose(terms.destination, bound),
             plan=tuple(self.signature.call_with(plan, bound) if callable(plan) else plan),
@@ -153,8 +155,11 @@ def check_name(name: str) -> None:
 
 
 def _check(function: Callable[..., Any], terms: Terms) -> None:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    inner = inspect.unwrap(function)
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise TypeError("a generator would act after its outcome had been recorded")
+    if inspect.iscoroutinefunction(inner) and not inspect.iscoroutinefunction(function):
+        raise TypeError("a decorator hides that this function is async: put @action below it")
     if terms.risk not in ("R1", "R2", "R3", "R4"):
         raise ValueError("risk must be R1, R2, R3 or R4")
     if not 0 <= terms.idempotent_for < math.inf:
@@ -162,8 +167,6 @@ def _check(function: Callable[..., Any], terms: Terms) -> None:
     if isinstance(terms.dispatches, str) or isinstance(terms.ignore, str):
         raise TypeError("dispatches and ignore are lists of names")
     for each in terms.rejected_on:
-        if not (isinstance(each, type) and issubclass(each, Exception)) or each in (
-            Exception,
-            OSError,
-        ):
+        is_exception = isinstance(each, type) and issubclass(each, Exception)
+        if not is_exception or any(issubclass(doubt, each) for doubt in _PROVE_NOTHING):
             raise ValueError("rejected_on lists exceptions that prove that the provider declined")

@@ -22,8 +22,13 @@ class Attachment(NamedTuple):
 def _plain(value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if dump := getattr(value, "model_dump", None):  # Pydantic
-        return dump(mode="json", by_alias=True)
+    # Pydantic's own JSON would leave sets unordered, and mask different secrets alike.
+    if dump := getattr(value, "model_dump", None):
+        return dump(by_alias=True)
+    if reveal := getattr(value, "get_secret_value", None):
+        return reveal()
+    if type(value).__module__.startswith(("pydantic", "ipaddress")):  # URLs and addresses
+        return str(value)
     raise TypeError(f"a {type(value).__name__} cannot be stored")
 
 
@@ -50,9 +55,12 @@ def encode_input(input_: dict[str, Any]) -> bytes:
         for name, value in input_.items():
             try:
                 encode(value)
-            except MISFITS:
-                message = f"The argument `{name}` cannot be stored as JSON. List it in `ignore=`."
-                raise Refused("bad-input", message) from None
+            except MISFITS as error:
+                raise Refused(
+                    "bad-input",
+                    f"The argument `{name}` cannot be stored as JSON: {error}. If it is no part "
+                    "of what is asked, as a client is not, list it in `ignore=`.",
+                ) from None
         raise
 
 

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from surefoot.actions.capsules import Recorded
 from surefoot.actions.encoding import encode, encode_input, fit
 from surefoot.actions.invocation import Credential, Invocation
 from surefoot.core import limits
 from surefoot.core.errors import Refused
 from surefoot.core.events import Body
+from surefoot.journal.reading import Reader
 from surefoot.vault.sealing import Vault
 
 
@@ -17,14 +19,13 @@ class Identified(NamedTuple):
     capsule: bytes  # not yet sealed
 
 
-def identify(vault: Vault, call: Invocation, scope: str | None) -> Identified:
+def identify(vault: Vault, reader: Reader, call: Invocation, scope: str | None) -> Identified:
     """The intent leaves out code and credential, so that a redeploy cannot send again."""
     action = call.declaration
     _check(call)
     encoded = encode_input(call.input)
     kept, attachments = fit(call.input, encoded)
     input_hash, context = vault.digest(b"input", encoded), encode(call.context or {})
-    which = ("input", input_hash) if call.key is None else ("key", call.key)
     identities = {
         "action": action.name,
         "version": action.version,
@@ -43,12 +44,37 @@ def identify(vault: Vault, call: Invocation, scope: str | None) -> Identified:
         place = (action.name, action.account, call.destination.strip().casefold())
         destination = vault.digest(b"destination", encode(place))
     return Identified(
-        vault.digest(b"intent", encode((action.name, action.account, scope, *which))),
+        _intent(vault, reader, call, scope, input_hash),
         destination,
         identities,
         b'{"input":%s,"attachments":%s,"context":%s,"plan":%s}'
         % (kept, encode(attachments), context, encode(call.plan)),
     )
+
+
+def _intent(
+    vault: Vault, reader: Reader, call: Invocation, scope: str | None, input_hash: str
+) -> str:
+    """Of the arguments as given, which a new or changed default leaves alone.
+
+    An earlier attempt that spelt the same input another way keeps its intent.
+    """
+
+    def of(*which: str) -> str:
+        return vault.digest(
+            b"intent", encode((call.declaration.name, call.declaration.account, scope, *which))
+        )
+
+    if call.key is not None:
+        return of("key", call.key)
+    hashes = [vault.digest(b"input", encode(each)) for each in call.spellings] or [input_hash]
+    given, *others = [of("input", each) for each in dict.fromkeys(hashes)]
+    if others and not reader.attempts_since_done(given):
+        for other in others:
+            for attempt in reader.attempts_since_done(other):
+                if Recorded(reader, attempt.id).identities.get("input_hash") == input_hash:
+                    return other
+    return given
 
 
 def account_of(vault: Vault, account: str) -> str | None:

@@ -45,6 +45,7 @@ class Invocation(NamedTuple):
     destination: str | None = None
     plan: Sequence[str] = ()
     credential: Credential | None = None
+    spellings: Sequence[dict[str, Any]] = ()  # of an input with defaults, the caller's first
 
 
 class Sendable:

@@ -24,7 +24,10 @@ from surefoot.journal.reading import Reader
 
 
 def apply_then_send(
-    desk: Desk, items: Sequence[Sendable], apply: Callable[[str, Refused | None], Receipt]
+    desk: Desk,
+    items: Sequence[Sendable],
+    keyed: bool,
+    apply: Callable[[str, Refused | None], Receipt],
 ) -> Receipt:
     """`apply` gets the change's id, and a refusal if the outbox could not be sent."""
     change = new_id()
@@ -34,7 +37,10 @@ def apply_then_send(
         return apply(change, refusal)
     with desk.attempt(OUTBOX, {"name": OUTBOX, "intent": f"outbox {change}"}) as attempt:
         attempt.dispatch(
-            {"subject": change, "entries": entries}, lambda reader: None, None, limits.MIB
+            {"subject": change, "entries": entries, "keyed": keyed},
+            lambda reader: None,
+            None,
+            limits.MIB,
         )
         try:
             receipt = apply(change, None)
@@ -43,7 +49,7 @@ def apply_then_send(
         finally:
             attempt.settle(observe(attempt))
     if receipt.replayed:
-        receipt.outbox = _resume(desk, items, receipt.id)
+        receipt.outbox = _resume(desk, items, receipt.metadata.get("resolves", receipt.id))
     return receipt
 
 
@@ -55,10 +61,10 @@ def observe(attempt: Attempt) -> Settlement:
     if change is None or not (change.open or change.result in ("alive", "finished", "accepted")):
         reason, outcome = "Its change was not kept, so nothing was sent.", "not-sent"
     elif left := [each["action"] for each in states if each["outcome"] != "done"]:
+        repeat = "Repeat that call with its key" if prepared["keyed"] else "Send the rest yourself"
         reason = (
-            f"The outbox of {change.id} still holds {', '.join(left)}. Repeat that call with its "
-            f"key to send the rest, or drop it with `surefoot resolve {attempt.id} --not-sent "
-            "--why TEXT`."
+            f"The outbox of {change.id} stopped short of {', '.join(left)}. {repeat}, or drop it "
+            f"with `surefoot resolve {attempt.id} --not-sent --why TEXT`."
         )
         outcome = (
             "not-sent"
@@ -76,21 +82,19 @@ def observe(attempt: Attempt) -> Settlement:
     return Settlement("completed", receipt, {"outcome": outcome}, outcome)
 
 
-def sent_for(reader: Reader, change: str) -> list[Body]:
-    """What went out for a change, or may have, and so cannot be undone."""
-    return [
-        state
-        for outbox in reader.operations_with_intent(f"outbox {change}")
-        for state in _states(reader, Recorded(reader, outbox.id).prepared)
-        if state["outcome"] not in ("not-sent", "rejected")
-    ]
+def on_undo(reader: Reader, change: str) -> tuple[list[Body], list[tuple[str, str]]]:
+    """What went out for a change, or may have; and its parked outbox, which the undo drops."""
+    outboxes = reader.operations_with_intent(f"outbox {change}")
+    states = [s for each in outboxes for s in _states(reader, Recorded(reader, each.id).prepared)]
+    sent = [state for state in states if state["outcome"] not in ("not-sent", "rejected")]
+    return sent, [(each.id, "not-sent") for each in outboxes if each.needs_person]
 
 
 def _entries(desk: Desk, items: Sequence[Sendable], change: str) -> list[Body]:
     entries = []
     for number, item in enumerate(items):
         call, scope = _scoped(item._invocation(desk.folder), change, number)
-        intent = identify(desk.vault, call, scope).intent
+        intent = identify(desk.vault, desk.journal.reader, call, scope).intent
         entries.append({"action": item._name(), "intent": intent})
     return entries
 
@@ -138,14 +142,10 @@ def _resume(desk: Desk, items: Sequence[Sendable], change: str) -> list[Sent]:
 def _states(reader: Reader, prepared: Body) -> list[Body]:
     states = []
     for entry in prepared["entries"]:
-        last = next(reversed(reader.attempts_since_done(entry["intent"])), None)
+        attempts = reader.attempts_since_done(entry["intent"])
+        last = next((each for each in attempts if each.open), attempts[-1] if attempts else None)
         outcome = "not-sent" if last is None else last.result
-        known = outcome in ("done", "not-sent", "rejected")
-        states.append(
-            {
-                "action": entry["action"],
-                "id": last and last.id,
-                "outcome": outcome if known else "unknown",
-            }
-        )
+        if outcome not in ("done", "not-sent", "rejected"):
+            outcome = "unknown"
+        states.append({"action": entry["action"], "id": last and last.id, "outcome": outcome})
     return states

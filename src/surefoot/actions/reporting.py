@@ -58,9 +58,14 @@ def ended(
     if progress.planned:
         reason += f" {progress.accepted} of {progress.planned} dispatches were accepted."
     if parks:
-        reason += f" It may have taken effect, and will not be sent again. {way_out(attempt.id)}"
-    metadata = {**identities, "dispatches": progress._asdict(), "sent": True, **metadata}
-    receipt = fields(attempt, reason, metadata, outcome=outcome)
+        reason += f" It may have taken effect. {way_out(attempt.id)}"
+    # This repeat failed for certain, but what it repeated is as unknown as before.
+    shown = "unknown" if prepared["repeats"] and outcome in ("not-sent", "rejected") else outcome
+    if shown != outcome:
+        earlier = prepared["repeats"][0]
+        reason += f" But {earlier} may have taken effect. {way_out(earlier)}"
+    metadata = {**identities, "dispatches": progress._asdict(), "attempted": True, **metadata}
+    receipt = fields(attempt, reason, metadata, outcome=shown)
     observation = {"outcome": outcome, "sealed": sealed}
     if parks:
         return Settlement("parked", receipt, observation)

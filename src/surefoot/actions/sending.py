@@ -86,7 +86,7 @@ class Sending:
                 self._scope = None
             if self._key is not None:
                 call = call._replace(key=self._key)
-            identified = identify(self._desk.vault, call, self._scope)
+            identified = identify(self._desk.vault, self._desk.journal.reader, call, self._scope)
             if warnings := self._desk.take_warnings():
                 self._warnings += warnings
                 attempt.call["details"]["warnings"] = warnings
@@ -175,7 +175,7 @@ class Sending:
             self._warnings.append(f"{reason} To repeat it on purpose, use `again` or a new key.")
         elif done.identities.get("input_hash") != identified.identities["input_hash"]:
             self._warnings.append(f"{reason} That attempt had this key, but another input.")
-        attempt.call["details"] |= {"replay_of": done.id, "sent": False}
+        attempt.call["details"] |= {"replay_of": done.id, "attempted": False}
         settlement = reporting.refused(attempt, Refused("replayed", reason), outcome="done")
         return Sent(attempt.settle(settlement), "done", result, error, replayed=True)
 
@@ -189,7 +189,7 @@ class Sending:
             f"taken effect. {reporting.way_out(earlier.id)}",
             earlier.id,
         )
-        attempt.call["details"] |= {"held_by": earlier.id, "sent": False}
+        attempt.call["details"] |= {"held_by": earlier.id, "attempted": False}
         receipt = attempt.settle(reporting.refused(attempt, error, outcome=outcome))
         return Sent(receipt, outcome, error=error)
 
@@ -231,6 +231,10 @@ class Sending:
             raise error
         if outcome in ("partial", "unknown") and call.declaration.risk != "R1":
             sent.error = OutcomeUnknown("outcome-unknown", sent.receipt.reason, attempt.id)
+            sent.error.__cause__ = error
+        elif error is not None and prepared["repeats"]:
+            sent.outcome, earlier = "unknown", prepared["repeats"][0]
+            sent.error = OutcomeUnknown("outcome-unknown", sent.receipt.reason, earlier)
             sent.error.__cause__ = error
         elif error is not None:
             with suppress(AttributeError):

@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any
 
 from surefoot.actions.encoding import MISFITS, Attachment, decode, encode
+from surefoot.actions.results import storable
 from surefoot.receipts.chain import tagged_hash
 
 _Parameter = inspect.Parameter
@@ -32,13 +33,24 @@ class Signature:
         return self._signature.bind(*arguments, **keywords).arguments
 
     def input_of(self, bound: Mapping[str, Any]) -> dict[str, Any]:
-        """Defaults are left out, so neither spelling one out nor adding one changes an intent."""
-        defaults = self._defaults
-        return {
-            name: value
-            for name, value in bound.items()
-            if name not in self._ignore and not (name in defaults and _same(value, defaults[name]))
-        }
+        """All that the function will see, defaults included."""
+        return self._without_ignored(self._storable_defaults | dict(bound))
+
+    def spellings(self, bound: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The arguments as given, with no default spelt out, and with every one."""
+        defaults = self._storable_defaults
+        if not defaults:
+            return []
+        given = self._without_ignored(bound)
+        bare = {n: v for n, v in given.items() if not (n in defaults and _same(v, defaults[n]))}
+        return [given, bare, self.input_of(bound)]
+
+    def _without_ignored(self, bound: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in bound.items() if name not in self._ignore}
+
+    @cached_property
+    def _storable_defaults(self) -> dict[str, Any]:
+        return {n: v for n, v in self._defaults.items() if storable(v) is not None}
 
     def value(self, bound: Mapping[str, Any], name: str) -> Any:
         return bound[name] if name in bound else self._defaults.get(name)

@@ -40,6 +40,8 @@ def describe(journal: Journal, view: Operation) -> Operation:
             recorded.targets(vault)
         except (Refused, OSError) as error:
             reason += f" {error}"
+    if phase == "interrupted" and row.kind == ACTION:
+        reason = "Its process died, and it may have been sent. Run `surefoot reconcile`."
     action = recorded.events[0].body.get("details", {}).get("action")
     return dataclasses.replace(view, phase=phase, reason=reason, action=action, outcome=outcome)
 

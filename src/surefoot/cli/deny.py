@@ -1,4 +1,4 @@
-"""Refuse an action that awaits approval. For that input, this is final."""
+"""Refuse an action that awaits approval. For that intent and input, this is final."""
 
 import argparse
 

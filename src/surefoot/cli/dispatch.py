@@ -15,6 +15,7 @@ from surefoot.journal.cancellation import Deferred
 VERBS = {
     "apply": "apply a patch or plan as one checked transaction",
     "undo": "take back a change",
+    "send": "make a request, push, command or email, never blindly twice",
     "status": "show what is running, or needs recovery or a person",
     "log": "list receipts, newest first",
     "show": "show one operation with its diff",

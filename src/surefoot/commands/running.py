@@ -1,12 +1,13 @@
-"""Runs one shell command in a process group of its own, with bounded time and output."""
+"""Runs one command in a process group of its own, with bounded time and output."""
 
 import os
 import select
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from surefoot.core.limits import OUTPUT_BYTES
 
@@ -15,6 +16,10 @@ _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 1.0
 # Leads the group, and ends it if Surefoot dies: only then does its input close.
 _WATCHDOG = "trap '' TERM HUP INT; read line; kill -KILL -$$"
+
+
+class NotStarted(OSError):
+    """The command never ran."""
 
 
 class Output:
@@ -36,22 +41,24 @@ class Output:
 
 
 def run(
-    command: str,
+    command: str | Sequence[str],
     folder: str,
     environment: Mapping[str, str],
     timeout: float,
     output: Output,
     tick: Callable[[], None],
 ) -> int | None:
-    """The exit code, or None at the time-out. If `tick` raises, the group is ended too."""
+    """The exit code, or None at the time-out. If `tick` raises, the group is ended too.
+
+    Only a string goes to the shell.
+    """
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(
-        _WATCHDOG, shell=True, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
+    with _start(
+        _WATCHDOG, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
     ) as watchdog:
         try:
-            with subprocess.Popen(
+            with _start(
                 command,
-                shell=True,
                 cwd=folder,
                 env=environment,
                 stdin=quiet,
@@ -66,8 +73,19 @@ def run(
                     if code is None:
                         _end_group(watchdog.pid, process, output)
                 return code
+        except BaseException:  # a signal can raise between the start and the `try` above
+            with suppress(OSError):
+                os.killpg(watchdog.pid, signal.SIGKILL)
+            raise
         finally:
             watchdog.kill()
+
+
+def _start(command: str | Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, shell=isinstance(command, str), **options)
+    except OSError as error:
+        raise NotStarted(error.errno, error.strerror, error.filename) from error
 
 
 def _follow(

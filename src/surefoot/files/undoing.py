@@ -46,13 +46,13 @@ class UndoRequest(Request):
         site: Site,
         id_: str | None,
         paths: Sequence[str],
-        sent_for: Callable[[str], list[Body]],
+        outbox_of: Callable[[str], tuple[list[Body], list[tuple[str, str]]]],
     ) -> None:
         super().__init__({"name": "undo"})
         self._site = site
         self._id = id_
         self._paths = paths
-        self._sent_for = sent_for
+        self._outbox_of = outbox_of
 
     def plan(self, draft: Draft) -> Body:
         within = [draft.locate_folder_or_file(path) for path in self._paths]
@@ -61,13 +61,14 @@ class UndoRequest(Request):
             restore(draft, past, [(entry.path, _goal(draft, past, entry)) for entry in entries])
             details: Body = {"undoes": past.id, "kept": past.strays()}
         reason = f"Undid {past.id}."
-        if sent := self._sent_for(past.id):
+        sent, dropped = self._outbox_of(past.id)
+        if sent:
             details["sent"] = sent
             listed = ", ".join(
                 f"{each['action']} ({each['id']}, {each['outcome']})" for each in sent
             )
             reason += f" What it sent cannot be taken back: {listed}."
-        return {"subject": past.id, "reason": reason, "details": details}
+        return {"subject": past.id, "reason": reason, "details": details, "releases": dropped}
 
     def _choose(self, within: list[str]) -> tuple[Past, list[Entry]]:
         """Walks back through history, counting each undo that has not itself been undone."""

@@ -31,8 +31,9 @@ def find(id_: str) -> bytes:
     if key is None or key_id(key) != id_:
         raise Refused(
             "wrong-key" if current() else "missing-key",
-            f"This journal was sealed with the key {id_}, which is not here. Restore it as "
-            f"{home()}/key, or set {_VARIABLE} or {_OLD_VARIABLE}. A new key could not read it.",
+            f"This journal was sealed with the key {id_}, which is not in use. Restore it as "
+            f"{home()}/key with {_VARIABLE} unset, or put it in {_VARIABLE} or {_OLD_VARIABLE}. "
+            "A new key could not read it.",
         )
     return key
 

@@ -12,6 +12,8 @@ def has_vanished(root: str, state: str, identity: str) -> bool:
     """Whether this root last had another journal. From now on it has this one."""
     path = f"{home()}/journals/{sha256(os.fsencode(root)).hexdigest()[:32]}"
     known = _read(path)
+    if "SUREFOOT_KEY" in os.environ:
+        state = ""  # it does not depend on the key file
     if known != (identity, state):
         with suppress(OSError):  # a container may have a key from its environment, and no home
             save(path, os.fsencode(f"{identity} {state}"))
@@ -22,7 +24,7 @@ def any_that_exists() -> str | None:
     folder = f"{home()}/journals"
     for name in os.listdir(folder) if os.path.isdir(folder) else ():
         known = _read(f"{folder}/{name}")
-        if known and os.path.exists(f"{known[1]}/{schema.JOURNAL}"):
+        if known and known[1] and os.path.exists(f"{known[1]}/{schema.JOURNAL}"):
             return known[1]
     return None
 
