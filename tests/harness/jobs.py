@@ -56,5 +56,5 @@ JOBS = [
     Job(campaign, scenario, variant)
     for campaign in ACTION_CAMPAIGNS
     for scenario in ACTION_SCENARIOS
-    for variant in ("usual", "unprivileged")
+    for variant in ACTION_SCENARIOS[scenario].variants
 ]

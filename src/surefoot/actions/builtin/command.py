@@ -1,0 +1,82 @@
+"""One run of a program that acts on the outside."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from surefoot.actions.builtin import processes, terms
+from surefoot.actions.builtin.processes import Finished
+from surefoot.actions.invocation import Invocation, Sendable
+from surefoot.actions.reconciling import Inconclusive, NotObserved, Observed
+from surefoot.actions.sending import Explained
+from surefoot.core import limits
+from surefoot.journal.location import find_root
+from surefoot.vault.settings import Risk
+
+
+@dataclass(frozen=True, repr=False)
+class Command(Sendable):
+    """A program and its arguments for `Workspace.send`. Its result is a `Finished`.
+
+    `observe` is a shell command: it exits with 0 if the effect is there, and with 1 if not.
+    """
+
+    argv: Sequence[str | os.PathLike[str]]
+    _: KW_ONLY
+    observe: str | None = None
+    risk: Risk = "R3"
+    timeout: float = limits.COMMAND_SECONDS
+
+    def __post_init__(self) -> None:
+        terms.check_terms(self.risk, self.timeout)
+        if isinstance(self.argv, str | bytes):
+            raise TypeError('argv is a list, and no shell splits it: ["sh", "-c", COMMAND]')
+        object.__setattr__(self, "argv", tuple(map(os.fspath, self.argv)))
+
+    def _name(self) -> str:
+        return DECLARATION.name
+
+    def _invocation(self, folder: str) -> Invocation:
+        argv = [terms.argument(os.fspath(each), "An argument") for each in self.argv]
+        if not argv or not argv[0]:
+            raise terms.bad_input("The command names no program.")
+        folder = terms.argument(os.path.normpath(folder), "The folder's path")
+        context = None  # so that a repeat without an observer falls back on the sealed one
+        if self.observe is not None:
+            if not terms.argument(self.observe, "The observer").strip():
+                raise terms.bad_input("An empty observer would see every effect.")
+            context = {"observe": self.observe, "folder": folder, "timeout": self.timeout}
+        return Invocation(
+            DECLARATION._replace(risk=self.risk),
+            terms.cancellable(lambda: _run(argv, folder, self.timeout)),
+            # From the root, so that a moved workspace keeps its fences.
+            {"argv": argv, "folder": os.path.relpath(folder, find_root(folder))},
+            context,
+        )
+
+
+def _run(argv: list[str], folder: str, timeout: float) -> Finished:
+    from surefoot.commands.running import NotStarted
+
+    try:
+        finished = processes.run(argv, folder, timeout)
+    except NotStarted as error:
+        raise Explained("not-sent", f"could not be started: {error.strerror}") from error
+    if finished.exit_code != 0:
+        raise Explained("raised", processes.how_it_ended(finished), finished)
+    return finished
+
+
+def _observe(input_: dict[str, Any], context: dict[str, Any]) -> Observed | NotObserved:
+    if not context:
+        raise Inconclusive("It has no observer. Repeat it with --observe to give it one.")
+    if not os.path.isdir(context["folder"]):
+        raise Inconclusive("The folder that it ran in is gone. Repeat it with --observe.")
+    finished = processes.run(context["observe"], context["folder"], context["timeout"])
+    if finished.exit_code not in (0, 1):
+        raise Inconclusive(f"The observer {processes.how_it_ended(finished)}.")
+    return NotObserved(state=finished) if finished.exit_code else Observed(state=finished)
+
+
+DECLARATION = terms.declaration("command", Finished, _observe)

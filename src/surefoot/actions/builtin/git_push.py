@@ -1,0 +1,160 @@
+"""One update of one ref on a git remote."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from surefoot.actions.builtin import processes, terms
+from surefoot.actions.builtin.processes import Finished
+from surefoot.actions.builtin.repository import Repository, Update, configured, without_credentials
+from surefoot.actions.invocation import Credential, Invocation, Sendable
+from surefoot.actions.reconciling import Inconclusive, NotObserved, Observed
+from surefoot.actions.sending import Explained
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+from surefoot.vault.settings import Risk
+
+# Outside the terminal's foreground group, a prompt would only stop git until the time-out.
+_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0"}
+_ALIAS = "surefoot-exact-url:"
+
+
+class Pushed(msgspec.Struct, frozen=True):
+    ref: str
+    commit: str | None
+    output: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class GitPush(Sendable):
+    """A push from the starting folder's repository, for `Workspace.send`. It gives a `Pushed`."""
+
+    remote: str
+    refspec: str
+    _: KW_ONLY
+    risk: Risk = "R3"
+    timeout: float = limits.COMMAND_SECONDS
+
+    def __post_init__(self) -> None:
+        terms.check_terms(self.risk, self.timeout)
+
+    def _name(self) -> str:
+        return DECLARATION.name
+
+    def _invocation(self, folder: str) -> Invocation:
+        folder = terms.argument(os.path.normpath(folder), "The folder's path")
+        repository = Repository(folder)
+        url, update = repository.push_url(self.remote), repository.update(self.refspec)
+        push, public = _Push(folder, url, update, self.timeout), without_credentials(url)
+        return Invocation(
+            DECLARATION._replace(risk=self.risk, observer=partial(_observe, known_url=url)),
+            terms.cancellable(lambda: push.send(self.remote)),
+            {"url": public, **update._asdict()},
+            {"folder": folder, "remote": without_credentials(self.remote), "timeout": self.timeout},
+            # Forcing asks for something else, but must be no way around an unknown push.
+            destination=f"{public} {update.ref} {update.commit}",
+            credential=None if public == url else Credential("git", url, kind="url"),
+        )
+
+
+class _Push(NamedTuple):
+    folder: str
+    url: str
+    update: Update
+    timeout: float
+
+    def send(self, remote: str) -> Pushed:
+        if (already := self._rehearse(remote)) is not None:
+            return already
+        # The rehearsal has run the pre-push hook, for this very commit.
+        finished = self._git_push(remote, "--no-verify")
+        flag, result = self._flag(finished), self._result(finished)
+        if flag not in (None, "!"):
+            return result
+        with suppress(Inconclusive):
+            if self.is_shown_by(self.read_ref()):
+                return result
+        if flag == "!":
+            raise Explained("rejected", "was rejected by the remote", result)
+        how = f"{processes.how_it_ended(finished)}, and the remote's ref does not show it"
+        raise Explained("raised", how, result)
+
+    def read_ref(self) -> str | None:
+        # By way of an alias, since git would apply `insteadOf` to the URL a second time.
+        variables = _UNATTENDED | configured(f"url.{self.url}.insteadOf", _ALIAS)
+        argv = ["git", "ls-remote", "--exit-code", "--", _ALIAS, self.update.ref]
+        finished = processes.run(argv, self.folder, self.timeout, variables)
+        found = re.search(rf"(?m)^([0-9a-f]+)\t{re.escape(self.update.ref)}$", finished.output)
+        if finished.exit_code == 0 and found:
+            return found[1]
+        if finished.exit_code == 2:
+            return None
+        raise Inconclusive(f"The ref could not be read: git {processes.how_it_ended(finished)}.")
+
+    def is_shown_by(self, seen: str | None) -> bool:
+        ref, commit, force = self.update
+        # A forced push may be meant to drop the descendants, and a tag names one object.
+        if seen in (commit, None) or commit is None or force or ref.startswith("refs/tags/"):
+            return seen == commit
+        return Repository(self.folder).descends(str(seen), commit)
+
+    def _rehearse(self, remote: str) -> Pushed | None:
+        """A failure in the push itself proves nothing, so meet what can be met in a dry run."""
+        try:
+            if self.update.commit is None and self.read_ref() is None:
+                raise Explained("rejected", "was rejected: the remote has no such ref to delete")
+            finished = self._git_push(remote, "--dry-run")
+        except (Inconclusive, OSError) as error:
+            raise Explained("not-sent", "was not sent: the remote cannot be read") from error
+        except Refused as cancelled:
+            raise Explained("not-sent", "was cancelled before it began") from cancelled
+        flag, result = self._flag(finished), self._result(finished)
+        if flag == "!":
+            raise Explained("rejected", "was rejected: it would overwrite the remote's ref", result)
+        if flag is None or finished.exit_code != 0:
+            how = f"was not sent: its dry run {processes.how_it_ended(finished)}"
+            raise Explained("not-sent", how, result)
+        return result if flag == "=" else None
+
+    def _git_push(self, remote: str, mode: str) -> Finished:
+        ref, commit, force = self.update
+        only_this = ("--no-follow-tags", "--recurse-submodules=no")
+        refspec = f"{'+' * force}{commit or ''}:{ref}"
+        argv = ["git", "push", "--porcelain", *only_this, mode, "--", remote, refspec]
+        return processes.run(argv, self.folder, self.timeout, _UNATTENDED)
+
+    def _flag(self, finished: Finished) -> str | None:
+        """The porcelain's mark for the ref. None if the remote's report on it never came."""
+        pattern = rf"(?m)^([ +*=!-])\t\S*:{re.escape(self.update.ref)}\t(.*)$"
+        flag, summary = [(None, ""), *re.findall(pattern, finished.output)][-1]
+        if flag == "!":
+            return flag if summary.startswith(("[rejected]", "[remote rejected]")) else None
+        return flag if finished.exit_code == 0 else None
+
+    def _result(self, finished: Finished) -> Pushed:
+        output = finished.output.replace(self.url, without_credentials(self.url))
+        return Pushed(self.update.ref, self.update.commit, output)
+
+
+def _observe(
+    input_: dict[str, Any], context: dict[str, Any], known_url: str = ""
+) -> Observed | NotObserved:
+    folder, url = context.get("folder", "/"), input_["url"]
+    folder = folder if os.path.isdir(folder) else "/"
+    with suppress(Refused):
+        known_url = known_url or Repository(folder).push_url(context.get("remote", url))
+    # For today's credentials, unless the remote has been pointed elsewhere.
+    url = known_url if without_credentials(known_url) == url else url
+    update = Update(input_["ref"], input_["commit"], input_["force"])
+    push = _Push(folder, url, update, context.get("timeout", limits.COMMAND_SECONDS))
+    if push.is_shown_by(seen := push.read_ref()):
+        return Observed(Pushed(update.ref, update.commit), state={update.ref: seen})
+    return NotObserved(state={update.ref: seen})
+
+
+DECLARATION = terms.declaration("git-push", Pushed, _observe)

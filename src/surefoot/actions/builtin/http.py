@@ -1,0 +1,183 @@
+"""One HTTP request, with no retry and no redirect."""
+
+from __future__ import annotations
+
+import math
+import time
+from base64 import b64encode
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from surefoot.actions.builtin import http_headers, terms
+from surefoot.actions.builtin.terms import bad_input
+from surefoot.actions.encoding import encode
+from surefoot.actions.invocation import Credential, Invocation, Sendable
+from surefoot.actions.running import current_action
+from surefoot.actions.sending import Explained
+from surefoot.core import limits
+from surefoot.vault.settings import Risk
+
+if TYPE_CHECKING:
+    import httpx
+
+BODY_BYTES = limits.CAPSULE_BYTES // 2  # leaves room for base64 and the headers
+_READS = ("GET", "HEAD", "OPTIONS")
+# Not 408, 424, 499 or other unregistered codes, with which gateways give up on a server that may
+# still be working; nor 409, 423 and 425, which can mean that this idempotency key is in progress.
+_DECLINED = {*range(400, 408), *range(410, 419), 421, 422, 426, 428, 429, 431, 451}
+
+
+class HttpReply(msgspec.Struct, frozen=True):
+    status: int
+    headers: dict[str, str] = {}
+    body: bytes = b""
+    truncated: bool = False  # the body was too large or too slow, or broke off
+
+
+DECLARATION = terms.declaration("http", HttpReply)
+
+
+@dataclass(frozen=True, repr=False)
+class Http(Sendable):
+    """An HTTP request for `Workspace.send`. Its result is an `HttpReply`."""
+
+    method: str
+    url: str
+    _: KW_ONLY
+    data: bytes | str = b""
+    headers: http_headers.Headers = ()
+    account: str = ""
+    idempotent_for: float = 0
+    risk: Risk | None = None
+    timeout: float = 60
+
+    def __post_init__(self) -> None:
+        terms.check_terms("R3" if self.risk is None else self.risk, self.timeout)
+        if not 0 <= self.idempotent_for < math.inf:
+            raise ValueError("idempotent_for is the provider's window, in seconds")
+        pairs = self.headers.items() if isinstance(self.headers, Mapping) else self.headers
+        object.__setattr__(self, "headers", tuple(pairs))
+        if not all(isinstance(each, tuple | list) and len(each) == 2 for each in self.headers):
+            raise TypeError("headers are a mapping, or pairs of a name and a value")
+        if not isinstance(self.data, bytes | str):
+            raise TypeError("data is bytes or a string; encode JSON or a form first")
+
+    def _name(self) -> str:
+        return DECLARATION.name
+
+    def _invocation(self, folder: str) -> Invocation:
+        method = terms.argument(self.method, "The method").upper()
+        if not http_headers.TOKEN.fullmatch(method) or method == "CONNECT":
+            raise bad_input("The method must be one word, such as POST, and not CONNECT.")
+        url, headers = _parse(self.url), http_headers.checked(self.headers)  # type: ignore[arg-type]
+        if url.userinfo and not _values(headers, "authorization"):
+            basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
+            headers.append(("Authorization", f"Basic {basic}"))
+        url = url.copy_with(userinfo=b"", fragment=None, raw_path=url.raw_path)
+        body = self.data if isinstance(self.data, bytes) else terms.utf8(self.data, "The body")
+        if len(keys := _values(headers, "idempotency-key")) > 1:
+            raise bad_input("A request has at most one Idempotency-Key.")
+        secrets = http_headers.authenticating(headers)
+        return Invocation(
+            terms.declaration("http", HttpReply, idempotent_for=self.idempotent_for)._replace(
+                risk=self.risk or ("R1" if method in _READS else "R3"),
+                account=terms.argument(self.account, "The account"),
+            ),
+            terms.cancellable(lambda: _exchange(method, url, headers, body, self.timeout)),
+            {
+                "method": method,
+                "url": str(url),
+                "headers": http_headers.asking(headers),
+                **terms.readable("body", body),
+            },
+            key=keys[0] if keys else None,
+            credential=Credential("http", encode(secrets), kind="headers") if secrets else None,
+        )
+
+
+def _values(headers: list[tuple[str, str]], wanted: str) -> list[str]:
+    return [value for name, value in headers if name.lower() == wanted]
+
+
+def _parse(text: str) -> httpx.URL:
+    import httpx
+
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(terms.argument(text, "The URL"))
+        host = url.raw_host.decode().encode("idna")  # as the resolver will
+        if url.scheme in ("http", "https") and host and (url.port is None or 0 < url.port < 65536):
+            return url
+    raise bad_input("The URL is not a valid http:// or https:// address.")
+
+
+def _exchange(
+    method: str, url: httpx.URL, headers: list[tuple[str, str]], body: bytes, timeout: float
+) -> HttpReply:
+    import httpx
+
+    try:
+        request = httpx.Request(
+            method,
+            url,
+            headers=[(name.encode(), value.encode()) for name, value in headers],
+            content=body,
+            extensions={"timeout": httpx.Timeout(timeout).as_dict()},
+        )
+        request.headers.setdefault("Idempotency-Key", current_action().idempotency_key)
+        request.headers.setdefault("User-Agent", f"surefoot/{DECLARATION.version}")
+        transport = _transport(url)
+    except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+        how = "was not sent: the proxy or certificate settings cannot be used"
+        raise Explained("not-sent", how) from error
+    try:
+        reply = _read(transport.handle_request(request), time.monotonic() + timeout)
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        how = "was not sent: the connection or its TLS handshake failed"
+        raise Explained("not-sent", how) from error
+    except httpx.TransportError as error:
+        raise Explained("raised", f"got no reply ({type(error).__name__})") from error
+    finally:
+        with suppress(Exception):
+            transport.close()
+    if 200 <= reply.status < 300:
+        return reply
+    if reply.status in _DECLINED:
+        raise Explained("rejected", f"was rejected with status {reply.status}", reply)
+    raise Explained("raised", f"got status {reply.status}, which decides nothing", reply)
+
+
+def _transport(url: httpx.URL) -> httpx.HTTPTransport:
+    """Not a client, which would log the URL and look into redirects."""
+    import ssl
+    from urllib.request import getproxies, proxy_bypass
+
+    import httpx
+
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        proxy = None
+    elif "://" not in proxy:
+        proxy = f"http://{proxy}"
+    # Loading the authorities is slow, so plain HTTP gets a context that trusts none.
+    verify = url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return httpx.HTTPTransport(verify=verify, proxy=proxy, retries=0)
+
+
+def _read(response: httpx.Response, deadline: float) -> HttpReply:
+    body, truncated = bytearray(), True
+    with suppress(Exception):  # the status has decided, whatever becomes of the body
+        for chunk in response.iter_raw():
+            body += chunk
+            if len(body) > BODY_BYTES or time.monotonic() > deadline:
+                break
+        else:
+            truncated = False
+    headers = dict(response.headers)
+    if len(encode(headers)) > BODY_BYTES // 2:
+        headers, truncated = {}, True
+    return HttpReply(response.status_code, headers, bytes(body[:BODY_BYTES]), truncated)

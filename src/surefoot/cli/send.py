@@ -1,0 +1,248 @@
+"""Send a request, a push, a command or an email, and never blindly twice.
+
+A repeat of what is done gets the recorded result. A repeat of what may have
+been done is refused until `reconcile` or `resolve` has settled it."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import surefoot
+from surefoot.actions.invocation import Sendable
+from surefoot.actions.running import CURRENT
+from surefoot.cli.arguments import UsageError, amount, text
+from surefoot.cli.presenting import conclude, open_workspace
+from surefoot.cli.terminal import Terminal, block, inline
+from surefoot.core import limits
+from surefoot.core.errors import Refused, ResultUnavailable
+from surefoot.journal import cancellation
+
+EXAMPLES = """examples:
+  surefoot send http POST https://api.example.com/orders --data @order.json
+  surefoot send git-push origin main
+  surefoot send command --observe './is-live v2' -- ./deploy v2
+  surefoot send email --server smtp.example.com --from me@example.com \\
+      --to you@example.com --subject Report --body @report.txt"""
+TAKES_PATHS = True  # what follows `--` is the command
+PASSWORD_VARIABLE = "SUREFOOT_SMTP_PASSWORD"
+
+
+class _KindParser(argparse.ArgumentParser):
+    def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
+        parsed, strays = super().parse_known_args(*arguments, **options)
+        if strays:  # argparse would quote them, and they may hold a token
+            self.error(f"{len(strays)} of the arguments are not recognised")
+        return parsed, strays
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(dest="kind", required=True, parser_class=_KindParser)
+    for name, summary, configure_kind, build in (
+        ("http", "make one HTTP request", _configure_http, _http),
+        ("git-push", "update one ref on a git remote", _configure_git_push, _git_push),
+        ("command", "run the program that follows --", _configure_command, _command),
+        ("email", "hand one message to an SMTP server", _configure_email, _email),
+    ):
+        kind = kinds.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        kind.set_defaults(build=build)
+        configure_kind(kind)
+        _configure_shared(kind)
+
+
+def _configure_shared(parser: argparse.ArgumentParser) -> None:
+    add, unset = parser.add_argument, argparse.SUPPRESS
+    add("--key", type=text, help="the intent, in place of the input; `done` then never expires")
+    add("--again", action="store_true", help="send it although it is done")
+    add("--risk", choices=("R1", "R2", "R3", "R4"), default=unset, help="see docs/sending.md")
+    add("--timeout", metavar="S", type=amount, default=unset, help="when to stop waiting for it")
+    add(
+        "--wait",
+        metavar="S",
+        type=amount,
+        default=limits.WAIT_SECONDS,
+        help="for a running attempt at the same (default: %(default)g)",
+    )
+    add("--json", action="store_true", default=unset, help="print one JSON document")
+    add("-C", dest="start", metavar="DIR", default=unset, help="start in DIR")
+
+
+def _configure_http(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("method", metavar="METHOD")
+    add("url", metavar="URL")
+    add("--data", metavar="D|@FILE", default="", help="the body; @- is standard input")
+    add(
+        "--idempotent-for",
+        metavar="S",
+        type=amount,
+        default=0,
+        help="for how long the provider drops a repeated Idempotency-Key",
+    )
+    _configure_headers_and_account(parser)
+
+
+def _configure_git_push(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("remote", metavar="REMOTE", help="a name, a URL or a path")
+    parser.add_argument("refspec", metavar="REFSPEC", help="[+]SOURCE[:DESTINATION], or :REF")
+
+
+def _configure_command(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--observe CMD] [OPTION]... -- COMMAND..."
+    purpose = "a shell command that exits with 0 if the effect is there, and with 1 if not"
+    parser.add_argument("--observe", metavar="CMD", type=text, help=purpose)
+
+
+def _configure_email(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--server", metavar="HOST[:PORT]", required=True)
+    add("--from", dest="sender", metavar="ADDRESS", required=True)
+    for flag in ("--to", "--cc", "--bcc"):
+        add(flag, metavar="ADDRESS", action="append", default=[])
+    add("--subject", metavar="TEXT", default="")
+    add("--body", metavar="TEXT|@FILE", default="", help="@- is standard input")
+    add("--html", metavar="TEXT|@FILE", default="", help="an alternative to the body")
+    add("--attach", metavar="FILE", action="append", default=[])
+    add("--security", choices=("starttls", "tls", "none"), default="starttls")
+    add("--user", help=f"log in, with the password in {PASSWORD_VARIABLE}")
+    _configure_headers_and_account(parser)
+
+
+def _configure_headers_and_account(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-H", dest="headers", metavar="HEADER", action="append", default=[], help="'Name: value'")
+    add("--account", default="", help="keeps equal sends for different accounts apart")
+
+
+def _http(options: argparse.Namespace, terms: dict[str, Any]) -> Sendable:
+    return surefoot.Http(
+        options.method,
+        options.url,
+        data=_content(options, options.data, "--data"),
+        headers=_headers(options),
+        account=options.account,
+        idempotent_for=options.idempotent_for,
+        **terms,
+    )
+
+
+def _git_push(options: argparse.Namespace, terms: dict[str, Any]) -> Sendable:
+    return surefoot.GitPush(options.remote, options.refspec, **terms)
+
+
+def _command(options: argparse.Namespace, terms: dict[str, Any]) -> Sendable:
+    return surefoot.Command(options.paths, observe=options.observe, **terms)
+
+
+def _email(options: argparse.Namespace, terms: dict[str, Any]) -> Sendable:
+    password = os.environ.get(PASSWORD_VARIABLE) if options.user else None
+    if options.user and not password:
+        raise UsageError(f"--user needs its password in {PASSWORD_VARIABLE}.")
+    files = {os.path.basename(path): _read(options, path, "--attach") for path in options.attach}
+    headers = {name: value.strip(" \t") for name, value in _headers(options)}
+    if len(files) < len(options.attach) or len(headers) < len(options.headers):
+        raise UsageError("Each attachment and each header needs a name of its own.")
+    return surefoot.Email(
+        server=options.server,
+        sender=options.sender,
+        to=options.to,
+        cc=options.cc,
+        bcc=options.bcc,
+        subject=options.subject,
+        body=_content(options, options.body, "--body").decode(errors="surrogateescape"),
+        html=_content(options, options.html, "--html").decode(errors="surrogateescape"),
+        attachments=files,
+        headers=headers,
+        security=options.security,
+        user=options.user,
+        password=password,
+        account=options.account,
+        **terms,
+    )
+
+
+def _headers(options: argparse.Namespace) -> list[tuple[str, str]]:
+    if not all(":" in header for header in options.headers):
+        raise UsageError("-H takes 'Name: value'.")
+    return [header.partition(":")[::2] for header in options.headers]
+
+
+def _content(options: argparse.Namespace, value: str, flag: str) -> bytes:
+    return _read(options, value[1:], flag) if value.startswith("@") else os.fsencode(value)
+
+
+def _read(options: argparse.Namespace, path: str, flag: str) -> bytes:
+    try:
+        if path == "-":
+            content = sys.stdin.buffer.read(limits.INPUT_BYTES + 1) if sys.stdin else b""
+        else:
+            with open(os.path.join(options.start, path), "rb") as file:
+                content = file.read(limits.INPUT_BYTES + 1)
+    except OSError as error:
+        raise Refused(
+            "io-error", f"The file for {flag} cannot be read: {error.strerror}."
+        ) from None
+    if len(content) > limits.INPUT_BYTES:
+        limit = limits.size_text(limits.INPUT_BYTES)
+        raise Refused("too-large", f"The file for {flag} is larger than {limit}.")
+    return content
+
+
+def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    if bool(options.paths) != (options.kind == "command"):
+        raise UsageError("`surefoot send command` needs `-- COMMAND...`, and only it takes that.")
+    terms = {name: getattr(options, name) for name in ("risk", "timeout") if name in options}
+    try:
+        action = options.build(options, terms)
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
+    with open_workspace(options, terminal) as workspace, _interrupting_only_the_action():
+        sent = workspace.send(action, key=options.key, again=options.again, wait=options.wait)
+        for warning in sent.warnings:
+            terminal.warn(warning)
+        if isinstance(sent.error, ResultUnavailable):
+            terminal.warn(sent.error.message)
+        code = conclude(terminal, sent.receipt)
+    if not terminal.as_json and sent.result is not None:
+        _print_result(terminal, options.kind, sent.result)
+    return code
+
+
+@contextmanager
+def _interrupting_only_the_action() -> Iterator[None]:
+    """A signal breaks into a wait for the provider, but never into a commit."""
+    with cancellation.Deferred():
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        deferring = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
+
+        def interrupt(number: int, frame: Any) -> None:
+            deferring[signal.Signals(number)](number, frame)
+            if CURRENT.get() is not None:
+                cancellation.check()
+
+        for number in deferring:
+            signal.signal(number, interrupt)
+        try:
+            yield
+        finally:
+            for number, handler in deferring.items():
+                signal.signal(number, handler)
+
+
+def _print_result(terminal: Terminal, kind: str, result: Any) -> None:
+    if kind == "http":
+        terminal.say(f"HTTP {result.status}{' (the body is cut short)' * result.truncated}")
+        output = result.body.decode(errors="backslashreplace")
+    elif kind == "email":
+        terminal.say(f"Message-ID: {inline(result.message_id)}")
+        output = result.reply
+    else:
+        output = result.output
+    if output:
+        terminal.say(block(output).removesuffix("\n"))
