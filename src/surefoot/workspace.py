@@ -18,12 +18,12 @@ from surefoot.files import evidence
 from surefoot.files.applying import ApplyRequest, Source
 from surefoot.files.claims import Claims
 from surefoot.files.requests import Commands, Request
-from surefoot.files.site import Site
+from surefoot.files.site import Progress, Site
 from surefoot.files.sweeping import sweep
 from surefoot.files.transaction import FileTransaction
 from surefoot.journal import location, losses
 from surefoot.journal.attempt import Attempt
-from surefoot.journal.journal import Journal
+from surefoot.journal.journal import HOST, Journal
 from surefoot.journal.lifecycle import Contract, Lifecycle
 from surefoot.receipts.folder import day_files
 
@@ -32,8 +32,11 @@ if TYPE_CHECKING:
     from surefoot.actions.driving import Steps
     from surefoot.actions.invocation import Credential, Sendable
     from surefoot.actions.results import Sent
+    from surefoot.core import operations
+    from surefoot.core.events import Body
     from surefoot.core.operations import Settlement
     from surefoot.core.views import Operation
+    from surefoot.files.confined.delegating import Delegate
     from surefoot.files.examining import Diagnosis
     from surefoot.receipts.verifying import Verification
     from surefoot.runs.conversation import Conversation
@@ -47,15 +50,22 @@ class Workspace:
     """A folder whose files change in transactions. Threads may share one.
 
     `progress(stage, done, total)` is called during long work; `total` is 0 if nothing is counted.
+    With `confined`, files are written by a worker process that Landlock keeps inside the workspace.
     """
 
     def __init__(
-        self, root: PathLike = ".", *, progress: Callable[[str, int, int], None] | None = None
+        self, root: PathLike = ".", *, progress: Progress | None = None, confined: bool = False
     ) -> None:
         real = location.real_folder(os.fspath(root))
-        self._journal = Journal(location.find_state(real))
-        self._site = site = Site(real, "", self._journal, progress)
-        self._transaction = transaction = partial(FileTransaction, site, Claims())
+        self._open(Site(real, "", Journal(location.find_state(real)), progress, confined))
+
+    def _open(self, site: Site) -> None:
+        self._site, self._journal = site, site.journal
+        transaction = partial(FileTransaction, site, Claims())
+        self._contracts: dict[str, Callable[[Attempt], Contract]] = {
+            evidence.KIND: transaction,
+            "gc": partial(_collection, site),
+        }
         observers = {
             evidence.KIND: lambda attempt: transaction(attempt).observe(),
             "gc": lambda attempt: _collection(site, attempt).observe(),
@@ -63,16 +73,16 @@ class Workspace:
             "run": _observe_run,
             "outbox": _observe_outbox,  # last, since it depends on how the others ended
         }
-        self._lifecycle = Lifecycle(self._journal, observers, site.announce)
+        self._lifecycle = Lifecycle(self._journal, observers, site.announce, _Workers(site))
         self._close = weakref.finalize(self, _close, site)
 
     @classmethod
     def find(
-        cls, start: PathLike = ".", *, progress: Callable[[str, int, int], None] | None = None
+        cls, start: PathLike = ".", *, progress: Progress | None = None, confined: bool = False
     ) -> Self:
         """The workspace that contains `start`. Paths then count from `start`, as in a shell."""
         real = location.real_folder(os.fspath(start))
-        workspace = cls(location.find_root(real), progress=progress)
+        workspace = cls(location.find_root(real), progress=progress, confined=confined)
         workspace._site.start = real[len(workspace.root) :].lstrip("/")
         return workspace
 
@@ -297,7 +307,10 @@ class Workspace:
         losses.record(self._journal, losses.dead_owners(self._journal))
         receipts = self._lifecycle.recover()
         with suppress(OSError):  # tidying, which the next call tries again
-            sweep(self._journal, thorough=True)
+            if self._site.confined:
+                _delegate(self._site).tidy(Workspace._sweep)
+            else:
+                self._sweep()
             with publisher:
                 publisher.catch_up()
         return receipts
@@ -309,7 +322,7 @@ class Workspace:
         self.recover()
         before = max(0, time.time_ns() - int(min(days, 1e6) * 86400 * 10**9))
         call = {"name": "gc", "intent": "gc", "before": before}
-        return self._lifecycle.perform("gc", partial(_collection, self._site), call, None, 0)
+        return self._perform("gc", call, None, 0, None)
 
     def status(self) -> list[Operation]:
         """The operations that are running, or that need recovery or a person, oldest first."""
@@ -361,16 +374,9 @@ class Workspace:
 
         if isinstance(paths, str):
             raise TypeError("paths must be a list of paths, not one string")
-        return UndoRequest(
-            self._open_site(), id_, [os.fspath(path) for path in paths], self._outbox_of
-        )
-
-    def _outbox_of(self, change: str) -> tuple[list[dict[str, Any]], list[tuple[str, str]]]:
-        if not self._journal.reader.operations_with_intent(f"outbox {change}"):
-            return [], []
-        from surefoot.actions.outbox import on_undo
-
-        return on_undo(self._journal.reader, change)
+        site = self._open_site()
+        named = [os.fspath(path) for path in paths]
+        return UndoRequest(site, id_, named, partial(_outbox_of, site))
 
     def _in_full(self, operation: Operation) -> Operation:
         if operation.name in ("apply", "undo", "gc"):
@@ -397,15 +403,49 @@ class Workspace:
         writer = self._open_site().journal.writer
         if not writer.swept:
             with suppress(OSError):
-                sweep(self._journal, thorough=False)
+                if self._site.confined:  # each worker sweeps before its first change
+                    losses.record(self._journal, losses.dead_owners(self._journal))
+                else:
+                    sweep(self._journal, thorough=False)
             writer.swept = True
+
+    def _sweep(self) -> None:
+        sweep(self._journal, thorough=True)
+
+    def _settle_abandoned(self) -> list[Receipt]:
+        self._get_ready()
+        return self._lifecycle.recover()
 
     def _transact(
         self, request: Request, wait: float = limits.WAIT_SECONDS, id_: str | None = None
     ) -> Receipt:
+        return self._perform(evidence.KIND, request.call, request, wait, id_)
+
+    def _perform(
+        self, kind: str, call: Body, request: Request | None, wait: float, id_: str | None
+    ) -> Receipt:
         self._get_ready()
-        perform = self._lifecycle.perform
-        return perform(evidence.KIND, self._transaction, request.call, request, wait, id_)
+        if self._site.confined:
+            return _delegate(self._site).perform(
+                self._lifecycle, Workspace._perform, kind, call, request, wait, id_
+            )
+        return self._lifecycle.perform(kind, self._contracts[kind], call, request, wait, id_)
+
+
+class _Workers:
+    """The recoveries that this process must leave to a confined worker."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def is_needed_for(self, operation: operations.Operation) -> bool:
+        if operation.kind not in (evidence.KIND, "gc") or self._site.journal.executor != HOST:
+            return False
+        events = self._site.journal.reader.events(operation.id)
+        return not all(self._site.may_write_for(event.body) for event in events[:1])
+
+    def recover(self) -> list[Receipt] | None:
+        return _delegate(self._site).recover(Workspace._settle_abandoned)
 
 
 def verify_receipts(folder: PathLike) -> Verification:
@@ -435,6 +475,26 @@ def _collection(site: Site, attempt: Attempt) -> Contract:
     return Collection(site, attempt)
 
 
+def _delegate(site: Site) -> Delegate:
+    from surefoot.files.confined.delegating import Delegate
+
+    return Delegate(site, _open_in_worker)
+
+
+def _open_in_worker(site: Site) -> Workspace:
+    workspace = Workspace.__new__(Workspace)
+    workspace._open(site)
+    return workspace
+
+
+def _outbox_of(site: Site, change: str) -> tuple[list[Body], list[tuple[str, str]]]:
+    if not site.journal.reader.operations_with_intent(f"outbox {change}"):
+        return [], []
+    from surefoot.actions.outbox import on_undo
+
+    return on_undo(site.journal.reader, change)
+
+
 def _sendable(action: object) -> Sendable:
     from surefoot.actions.invocation import Sendable
 
@@ -462,5 +522,5 @@ def _observe_outbox(attempt: Attempt) -> Settlement:
 
 
 def _close(site: Site) -> None:
-    site.journal.close()
     site.close()
+    site.journal.close()

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from surefoot.core.errors import SurefootError
 from surefoot.core.events import Body
@@ -19,36 +19,58 @@ class CommandFailed(SurefootError):
     pass
 
 
+class Order(NamedTuple):
+    operation: str
+    name: str
+    command: str
+    folder: str
+    timeout: float
+
+
+class Ending(NamedTuple):
+    code: int | None  # None after a time-out or an error
+    output: str
+    error: BaseException | None
+
+
+def carry_out(order: Order, on_tick: Callable[[str], None]) -> Ending:
+    """Run it from this process. What cuts it short is returned, so that its output is not lost."""
+    from surefoot.commands.running import Output, run  # `subprocess` is slow to load
+
+    def tick() -> None:
+        cancellation.check()
+        on_tick(f"{order.name}: {order.command}")
+
+    waiting = f"{os.environ.get(WAITING_VARIABLE, '')} {order.operation}".strip()
+    environment, output = {**os.environ, WAITING_VARIABLE: waiting}, Output()
+    try:
+        cancellation.check()
+        code = run(order.command, order.folder, environment, order.timeout, output, tick)
+    except BaseException as error:
+        return Ending(None, output.text(), error)
+    return Ending(code, output.text(), None)
+
+
 def run_recorded(
     attempt: Attempt,
     kind: CommandKind,
     command: str,
     folder: str,
     timeout: float,
-    on_tick: Callable[[str], None],
+    runner: Callable[[Order], Ending],
 ) -> None:
-    from surefoot.commands.running import Output, run  # `subprocess` is slow to load
-
     name = kind.removeprefix("sh_")
-
-    def tick() -> None:
-        cancellation.check()
-        on_tick(f"{name}: {command}")
-
     cancellation.check()
     attempt.note("command-started", {"kind": kind, "cmd": command})
     attempt.commit()
-    waiting = f"{os.environ.get(WAITING_VARIABLE, '')} {attempt.id}".strip()
-    output, started, code, status = Output(), time.monotonic(), None, "failed"
-    try:
-        code = run(
-            command, folder, {**os.environ, WAITING_VARIABLE: waiting}, timeout, output, tick
-        )
-        status = "timeout" if code is None else "failed" if code else "ok"
-    finally:
-        duration_ms = round((time.monotonic() - started) * 1000)
-        ending = {"exit_code": code, "output": output.text(), "duration_ms": duration_ms}
-        attempt.note("command-ended", {**ending, "status": status})
+    started = time.monotonic()
+    code, output, error = runner(Order(attempt.id, name, command, folder, timeout))
+    duration_ms = round((time.monotonic() - started) * 1000)
+    status = "failed" if error or code else "timeout" if code is None else "ok"
+    ending = {"exit_code": code, "output": output, "duration_ms": duration_ms, "status": status}
+    attempt.note("command-ended", ending)
+    if error:
+        raise error
     if code != 0:
         how = f"timed out after {timeout:g} s" if code is None else f"failed with exit code {code}"
         raise CommandFailed(f"{name}-failed", f"The {name} command `{command}` {how}.")

@@ -2,11 +2,18 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from surefoot.commands.recording import Ending, Order, carry_out
 from surefoot.core.events import Body
 from surefoot.files import syscalls
 from surefoot.files.tree import FOLDER_FLAGS, Tree, parent_of
-from surefoot.journal.journal import Journal
+from surefoot.journal import cancellation
+from surefoot.journal.journal import HOST, Journal
+
+if TYPE_CHECKING:
+    from surefoot.files.confined.worker import Worker
 
 Progress = Callable[[str, int, int], None]
 
@@ -17,14 +24,23 @@ def mount_of(fd: int) -> tuple[int, int]:
 
 
 class Site:
-    def __init__(self, root: str, start: str, journal: Journal, progress: Progress | None) -> None:
+    def __init__(
+        self,
+        root: str,
+        start: str,
+        journal: Journal,
+        progress: Progress | None,
+        confined: bool = False,
+    ) -> None:
         self.root = root
         self.start = start  # relative to the root: where paths count from and commands run
         self.journal = journal
+        self.confined = confined  # then only its workers write files, never this process
+        self.idle_workers: list[Worker] = []
         self.progress: Progress = progress or (lambda stage, done, total: None)
         inside = os.path.relpath(journal.folder, root)
         self.state_inside = None if inside.partition("/")[0] == ".." else inside
-        self._state_may_be_shared = not self.state_inside and "SUREFOOT_STATE" in os.environ
+        self.state_may_be_shared = not self.state_inside and "SUREFOOT_STATE" in os.environ
         self.root_fd = os.open(root, FOLDER_FLAGS)
         self._status = os.fstat(self.root_fd)
         self.identity = (self._status.st_ino, syscalls.extended(self.root_fd).born_ns)
@@ -40,10 +56,20 @@ class Site:
         """Progress that has no count."""
         self.progress(stage, 0, 0)
 
+    def check_cancelled(self) -> None:
+        cancellation.check()
+
+    def run_command(self, order: Order) -> Ending:
+        return carry_out(order, self.announce)
+
+    def may_write_for(self, fact: Body) -> bool:
+        """Whether this process may finish the work of the executor that a call or a T1 names."""
+        return not self.confined and fact.get("executor", HOST) in (HOST, self.journal.executor)
+
     def owns(self, evidence: Body) -> bool:
         """Whether a settled change was made here. Only a chosen state folder can have others'."""
         return (
-            not self._state_may_be_shared
+            not self.state_may_be_shared
             or evidence.get("folder") == self.root
             or evidence.get("root") == list(self.identity)
         )
@@ -64,4 +90,7 @@ class Site:
             return False
 
     def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self.idle_workers.pop().close()
         os.close(self.root_fd)

@@ -21,7 +21,6 @@ from surefoot.files.requests import Commands, Request
 from surefoot.files.site import Site
 from surefoot.files.staging import beside_their_targets
 from surefoot.files.store import Store
-from surefoot.journal import cancellation
 from surefoot.journal.attempt import Attempt
 from surefoot.journal.lifecycle import Replay
 from surefoot.journal.reading import Snapshot
@@ -62,7 +61,7 @@ class FileTransaction:
                 self._run("build", self._commands.build)
                 self._run("check", self._commands.checks)
                 landing.confirm()
-            cancellation.check()
+            self._site.check_cancelled()
             landing.clean_up(kept=True)
         return self._report().kept(self._entries, landing.findings)
 
@@ -128,8 +127,9 @@ class FileTransaction:
             for folder in decode(note["folders"], list[str])
             if not (folder and fault_in(folder, self._site.state_inside))
         ]
-        with closing(self._store), suppress(OSError):
-            self._store.drop_undispatched(beside)
+        if self._site.may_write_for(self._attempt.call):
+            with closing(self._store), suppress(OSError):
+                self._store.drop_undispatched(beside)
         cause = Refused("interrupted", "Its process died before it changed any file.")
         return self._report().refused(cause, recovered=True)
 
@@ -140,8 +140,10 @@ class FileTransaction:
             return "was being changed in another directory, from which this state folder came"
         if evidence["protocol"] != PROTOCOL:
             return "was being changed by another release of Surefoot"
-        if (dispatch.get("executor"), dispatch.get("user")) != ("host", os.geteuid()):
+        if dispatch.get("user") != os.geteuid():
             return "was being changed with another user's permissions"
+        if not self._site.may_write_for(dispatch):
+            return "may be recovered only under Landlock, which cannot be used here"
         state = self._site.state_inside
         for entry in evidence["entries"]:
             if fault_in(entry.path, state) or (entry.beside and fault_in(entry.beside, state)):
@@ -183,7 +185,7 @@ class FileTransaction:
                 self._commands.timeout,
             )
             try:
-                run_recorded(self._attempt, kind, command, folder, timeout, self._site.announce)
+                run_recorded(self._attempt, kind, command, folder, timeout, self._site.run_command)
             finally:
                 if self._site.journal.was_removed():
                     raise SurefootError(

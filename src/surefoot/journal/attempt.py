@@ -12,7 +12,7 @@ from surefoot.core.operations import Settlement
 from surefoot.core.receipt import Receipt
 from surefoot.journal import writing
 from surefoot.journal.database import JournalFailure
-from surefoot.journal.journal import Journal
+from surefoot.journal.journal import HOST, Journal
 from surefoot.journal.reading import ID_PREFIX, Reader
 
 Guard = Callable[[Reader], None]
@@ -39,6 +39,8 @@ class Attempt:
     def start(cls, journal: Journal, kind: str, call: Body, id_: str) -> "Attempt":
         """It counts as running until `end`."""
         call = {**call, "owner": journal.writer.begin(id_), "started": time.time_ns()}
+        if journal.executor != HOST:
+            call["executor"] = journal.executor  # what it stages before T1 is its to remove, too
         return cls(journal, writing.History(id_, kind, []), call)
 
     @classmethod
@@ -146,7 +148,7 @@ class Attempt:
         return self._publish(self.journal.database.write(work, may_use_reserve=True))
 
     def _up_to_dispatch(self, preparation: Body) -> list[Fact]:
-        executor = {"executor": "host", "user": os.geteuid()}
+        executor = {"executor": self.journal.executor, "user": os.geteuid()}
         return [*self._waiting, ("prepared", preparation), ("dispatched", executor)]
 
     def _publish(self, settled: writing.Settled) -> Receipt:

@@ -15,6 +15,8 @@ from surefoot.journal.disk import locked
 from surefoot.journal.publishing import Publisher
 from surefoot.journal.reading import Reader
 
+HOST, LANDLOCK = "host", "landlock"  # executors: the calling process, or its confined worker
+
 
 class Writer:
     """What a process has open once it writes."""
@@ -52,8 +54,9 @@ class Writer:
 
 
 class Journal:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, executor: str = HOST) -> None:
         self.folder = folder
+        self.executor = executor  # what this process is
         self.owners_folder = f"{folder}/{schema.OWNERS}"
         self.receipts_folder = f"{folder}/{schema.RECEIPTS}"
         self.kept_folder = f"{folder}/{schema.KEPT}"

@@ -50,23 +50,37 @@ class Replay(Refused):
         self.receipt = receipt
 
 
+class Elsewhere(Protocol):
+    """Another process, which alone may recover some operations."""
+
+    def is_needed_for(self, operation: Operation) -> bool: ...
+
+    def recover(self) -> list[Receipt] | None:
+        """Have it recover everything. None if it cannot exist here."""
+
+
 class Lifecycle:
     def __init__(
         self,
         journal: Journal,
         observers: Mapping[str, Callable[[Attempt], Settlement]],
         on_wait: Callable[[str], None],
+        elsewhere: Elsewhere,
     ) -> None:
         """`observers` settle each kind of operation from evidence, in the order given."""
         self._journal = journal
         self._observers = observers
         self._on_wait = on_wait
+        self._elsewhere = elsewhere
 
-    def begin(self, kind: str, call: Body, id_: str | None = None) -> tuple[Attempt, Snapshot]:
-        """Recover, then start an attempt, which the caller must `end`."""
+    def require_journal(self) -> None:
         if self._journal.was_removed():
             message = f"{self._journal.folder} was removed. Open the workspace again."
             raise CorruptState("missing-journal", message, self._journal.folder)
+
+    def begin(self, kind: str, call: Body, id_: str | None = None) -> tuple[Attempt, Snapshot]:
+        """Recover, then start an attempt, which the caller must `end`."""
+        self.require_journal()
         snapshot, recovered = self.recovered_snapshot()
         if recovered:
             first = [{"id": r.id, "standing": r.standing or r.outcome} for r in recovered]
@@ -91,11 +105,21 @@ class Lifecycle:
 
     def recover(self) -> list[Receipt]:
         """Settle every operation whose owner is provably dead, one at a time."""
+        with cancellation.Deferred():
+            with self._journal.recovery_lock():
+                abandoned = self._abandoned(self._journal.reader.snapshot())
+                if not any(map(self._elsewhere.is_needed_for, abandoned)):
+                    return self._take_over_all(abandoned)
+            # It takes the lock itself, so that the lock lasts exactly as long as its work.
+            if (receipts := self._elsewhere.recover()) is not None:
+                return receipts
+            with self._journal.recovery_lock():  # each contract parks what is not ours to touch
+                return self._take_over_all(self._abandoned(self._journal.reader.snapshot()))
+
+    def _take_over_all(self, abandoned: list[Operation]) -> list[Receipt]:
         ranks = {kind: rank for rank, kind in enumerate(self._observers)}
-        with cancellation.Deferred(), self._journal.recovery_lock():
-            abandoned = self._abandoned(self._journal.reader.snapshot())
-            abandoned.sort(key=lambda each: ranks.get(each.kind, 0))
-            return [receipt for each in abandoned if (receipt := self._take_over(each))]
+        abandoned.sort(key=lambda each: ranks.get(each.kind, 0))
+        return [receipt for each in abandoned if (receipt := self._take_over(each))]
 
     def _run(
         self, attempt: Attempt, contract: Contract, request: object, snapshot: Snapshot, wait: float
