@@ -28,6 +28,7 @@ VERBS = {
     "gc": "drop old saved files",
     "doctor": "check the file system and the state folder",
     "receipts": "verify the chain of receipts",
+    "mcp": "serve files over MCP, or fence another MCP server",
 }
 _EPILOG = """
 examples:

@@ -124,6 +124,34 @@ class Draft:
         self._plan(target, present, None)
         return True
 
+    def make_folder(self, target: str) -> None:
+        present = self.version(target)
+        if present is None:
+            self.place(target, _NEW_FOLDER)
+        elif present.kind != "folder":
+            shown = self._shown(target)
+            raise Refused("exists", f"{shown} already exists, as a {present.kind}.", shown)
+
+    def move_folder(self, source: str, target: str) -> None:
+        """File by file, so that each is saved and verified like any other. `target` is vacant."""
+        self.place(target, self._loader.load_folder(source))
+        names = sorted(self._names_in(source))
+        self._check_count(len(self._planned) + 2 * len(names))
+        for name in names:
+            old, new = (
+                self.locate(f"{folder}/{name}", follow=False, from_root=True)
+                for folder in (source, target)
+            )
+            version = self.version(old)
+            if version and version.kind == "folder":
+                self.move_folder(old, new)
+            elif version:
+                self.remove(old)
+                self.place(new, version)
+        if not self.remove_folder(source):
+            shown = self._shown(source)
+            raise Refused("mount-point", f"{shown} is a mount or in use, and cannot move.", shown)
+
     def keep(self, target: str) -> None:
         """Make `target` part of the change as it is."""
         self._planned[target] = self.version(target)
@@ -139,9 +167,7 @@ class Draft:
 
     def entries(self) -> list[Entry]:
         """Every target in path order, once it is certain that each may be changed."""
-        if len(self._planned) > limits.FILES_PER_CHANGE:
-            message = f"The change has more than {limits.FILES_PER_CHANGE:,} files. Split it."
-            raise Refused("too-large", message)
+        self._check_count(len(self._planned))
         entries = []
         for target in sorted(self._planned):
             before, after = self._found[target], self._planned[target]
@@ -158,6 +184,11 @@ class Draft:
             spelling = self._shown(target)
             entries.append(Entry(target, before, after, None if spelling == target else spelling))
         return entries
+
+    def _check_count(self, count: int) -> None:
+        if count > limits.FILES_PER_CHANGE:
+            message = f"The change has more than {limits.FILES_PER_CHANGE:,} files. Split it."
+            raise Refused("too-large", message)
 
     def _shown(self, target: str) -> str:
         return self._spellings.get(target, target)

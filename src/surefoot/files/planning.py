@@ -2,11 +2,30 @@
 
 from collections.abc import Iterable
 
+from surefoot.core.errors import Refused
 from surefoot.files.changes import Create, Delete, Edit, Move, Write
 from surefoot.files.draft import Draft
 from surefoot.files.inputs.editing import apply_edit, check_text_fits, encoded
 from surefoot.files.inputs.steps import Diff, Step, Update
 from surefoot.files.inputs.targets import existing, vacant
+
+
+class MakeFolder(Create):
+    """Make a folder and its parents, unless it exists. Not public: a diff cannot show it."""
+
+    __slots__ = ()
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, b"")
+
+    def _fields(self) -> list[tuple[str, object]]:
+        return [("op", "make-folder"), ("path", self.path)]
+
+
+class MoveWhole(Move):
+    """A move that also takes a folder, as it is on disk. Not public: it must be the only step."""
+
+    __slots__ = ()
 
 
 def plan(steps: Iterable[Step], draft: Draft) -> None:
@@ -15,6 +34,10 @@ def plan(steps: Iterable[Step], draft: Draft) -> None:
         match step:
             case Edit():
                 _edit(step, draft)
+            case MakeFolder():
+                draft.make_folder(draft.locate(step.path))
+            case MoveWhole():
+                _move_whole(step, draft)
             case Create():
                 content = encoded(step.content, step.encoding, step.path)
                 draft.write(vacant(draft, step.path), content, mode=step.mode)
@@ -54,6 +77,17 @@ def _move(move: Move, draft: Draft) -> None:
     version = existing(draft, source, move.path, move.expect)
     draft.remove(source)  # first, so that `a` can become `a/b`
     draft.place(vacant(draft, move.to), version)
+
+
+def _move_whole(move: MoveWhole, draft: Draft) -> None:
+    source = draft.locate(move.path, follow=False)
+    version = draft.version(source)
+    if version is None or version.kind != "folder":
+        _move(move, draft)
+    elif (target := vacant(draft, move.to)).startswith(f"{source}/"):
+        raise Refused("bad-path", f"{move.path} cannot be moved into itself.", move.to)
+    else:
+        draft.move_folder(source, target)
 
 
 def _update(update: Update, draft: Draft) -> None:

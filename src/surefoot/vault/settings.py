@@ -7,12 +7,15 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from surefoot.core import limits
 from surefoot.core.errors import Refused
 from surefoot.vault.home import home
 
 Risk = Literal["R1", "R2", "R3", "R4"]
 _MOST_BYTES = 1 << 20
 _Span = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+_Command = Annotated[str, msgspec.Meta(pattern=r"^\s*[^\s\x00][^\x00]*$")]
+_Folder = Annotated[str, msgspec.Meta(pattern=r"^[/~][^\x00]*$")]
 
 
 class ActionSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
@@ -21,8 +24,33 @@ class ActionSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     replay_hours: _Span | None = None
 
 
+class FolderSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    checks: tuple[_Command, ...] = ()
+    timeout: _Span = limits.COMMAND_SECONDS
+
+
+class ToolSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    risk: Risk | None = None
+    errors: Literal["unknown", "rejected"] | None = None
+    replay: bool | None = None
+    key: str | None = None
+    destination: str | None = None
+
+
+class McpSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    folders: dict[_Folder, FolderSettings] = {}
+    servers: dict[str, dict[str, ToolSettings]] = {}
+
+    def tool(self, server: str, name: str) -> ToolSettings:
+        """A tool's own settings, over those for `*`."""
+        tools = self.servers.get(server, {})
+        general, own = (msgspec.to_builtins(tools.get(each, {})) for each in ("*", name))
+        return ToolSettings(**general | own)
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     actions: ActionSettings = ActionSettings()
+    mcp: McpSettings = msgspec.field(default_factory=McpSettings)
 
 
 class Policy(msgspec.Struct, frozen=True):
@@ -42,6 +70,20 @@ class Settings:
         stamps = tuple(map(_stamp, self._paths))
         if self._cached is None or self._cached[0] != stamps:
             self._cached = stamps, _policy(*(_read(path).actions for path in self._paths))
+        return self._cached[1]
+
+
+class UserSettings:
+    """What only the user may set, since it runs commands or loosens a fence."""
+
+    def __init__(self) -> None:
+        self._path = f"{home()}/settings.toml"
+        self._cached: tuple[object, McpSettings] | None = None
+
+    def mcp(self) -> McpSettings:
+        stamp = _stamp(self._path)
+        if self._cached is None or self._cached[0] != stamp:
+            self._cached = stamp, _read(self._path).mcp
         return self._cached[1]
 
 

@@ -1,0 +1,102 @@
+"""The arguments of the file server's tools, and their JSON schemas."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from surefoot.core import limits
+
+_Path = Annotated[str, Meta(description="Absolute, or from the first allowed folder")]
+_Count = Annotated[float, Meta(ge=0)]
+_DryRun = Annotated[bool, Meta(description="Only show the diff")]
+_Excluded = Annotated[list[str], Meta(description="Glob patterns of paths to leave out")]
+
+
+class Nothing(Struct, rename="camel"):
+    pass
+
+
+class OnePath(Nothing):
+    path: _Path
+
+
+class Read(OnePath):
+    tail: Annotated[_Count, Meta(description="Only the last N lines")] | UnsetType = UNSET
+    head: Annotated[_Count, Meta(description="Only the first N lines")] | UnsetType = UNSET
+
+
+class ReadMany(Nothing):
+    paths: Annotated[list[str], Meta(min_length=1)]
+
+
+class Write(OnePath):
+    content: str
+
+
+class Replacement(Nothing):
+    old_text: Annotated[str, Meta(description="Must occur exactly once, white space included")]
+    new_text: str
+
+
+class Edit(OnePath):
+    edits: list[Replacement]
+    dry_run: _DryRun = False
+
+
+class Sizes(OnePath):
+    sort_by: Literal["name", "size"] = "name"
+
+
+class Tree(OnePath):
+    exclude_patterns: _Excluded = []
+
+
+class Search(OnePath):
+    pattern: str
+    exclude_patterns: _Excluded = []
+
+
+class Move(Nothing):
+    source: _Path
+    destination: _Path
+
+
+class Change(Struct, forbid_unknown_fields=True):
+    op: Literal["create", "write", "edit", "move", "delete"]
+    path: _Path
+    content: Annotated[str, Meta(description="For create and write")] | UnsetType = UNSET
+    old: Annotated[str, Meta(description="For edit: the exact text")] | UnsetType = UNSET
+    new: Annotated[str, Meta(description="For edit")] | UnsetType = UNSET
+    all: Annotated[bool, Meta(description="For edit: every occurrence")] | UnsetType = UNSET
+    to: Annotated[str, Meta(description="For move")] | UnsetType = UNSET
+    encoding: Annotated[str, Meta(description="If the file is not UTF-8")] | UnsetType = UNSET
+
+
+class Apply(Nothing, forbid_unknown_fields=True):
+    changes: Annotated[list[Change], Meta(min_length=1, max_length=limits.FILES_PER_CHANGE)]
+    dry_run: _DryRun = False
+
+
+class History(Nothing, forbid_unknown_fields=True):
+    path: Annotated[str, Meta(description="Only changes at or under this path")] | UnsetType = UNSET
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 20
+
+
+class Undo(Nothing, forbid_unknown_fields=True):
+    id: Annotated[str, Meta(max_length=100, description="From list_changes")]
+    dry_run: _DryRun = False
+
+
+def schema_of(shape: type[Struct]) -> dict[str, Any]:
+    """With a type for every value and no references, as several model providers demand."""
+    (top,), parts = msgspec.json.schema_components([shape], ref_template="{name}")
+
+    def inlined(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        node = parts[node["$ref"]] if "$ref" in node else node
+        node = {"type": "string", **node} if "enum" in node else node
+        return {key: inlined(value) for key, value in node.items() if key != "title"}
+
+    return dict(inlined(top))

@@ -1,0 +1,223 @@
+"""The file server's tools: what a client is told of each, and what does its work."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from surefoot.core.errors import Refused
+from surefoot.mcp import arguments
+from surefoot.mcp.folders import Folders
+from surefoot.mcp.history import History
+from surefoot.mcp.listing import Lister
+from surefoot.mcp.reading import Reader
+from surefoot.mcp.results import Result, text_block
+from surefoot.mcp.writing import Writer
+
+_READS = {"readOnlyHint": True, "openWorldHint": False}
+_CHANGES = _READS | {"readOnlyHint": False, "idempotentHint": False, "destructiveHint": True}
+_REPLACES = _CHANGES | {"idempotentHint": True}
+_ADDS = _REPLACES | {"destructiveHint": False}
+_GUARDED = (
+    " It is refused if the file has changed since you read it, and rolled back if the user's "
+    "checks fail."
+)
+
+
+class Tool(NamedTuple):
+    name: str
+    title: str
+    description: str
+    shape: type[msgspec.Struct]
+    work: Callable[[Any], str | dict[str, Any]]  # gives text, or a content block
+    hints: dict[str, bool] = _READS
+    output: dict[str, Any] = {"type": "string"}  # noqa: RUF012
+
+    def definition(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "title": self.title,
+            "description": self.description,
+            "inputSchema": arguments.schema_of(self.shape),
+            "outputSchema": {
+                "type": "object",
+                "properties": {"content": self.output},
+                "required": ["content"],
+                "additionalProperties": False,
+            },
+            "annotations": self.hints,
+        }
+
+    def call(self, given: dict[str, Any]) -> Result:
+        try:
+            checked = msgspec.convert(given, self.shape)
+        except msgspec.ValidationError as error:
+            raise Refused("bad-input", f"The arguments do not fit {self.name}: {error}.") from None
+        answer = self.work(checked)
+        if isinstance(answer, dict):
+            return {"content": [answer], "structuredContent": {"content": [answer]}}
+        block = text_block(answer)
+        return {"content": [block], "structuredContent": {"content": block["text"]}}
+
+
+def catalogue(folders: Folders) -> dict[str, Tool]:
+    reader, history = Reader(folders), History(folders)
+    writer = Writer(folders, history, reader.seen)
+    tools = [*_reading(reader), *_listing(Lister(folders)), *_writing(writer)]
+    return {tool.name: tool for tool in [*tools, *_transactions(writer, history)]}
+
+
+def _reading(reader: Reader) -> list[Tool]:
+    def read(given: arguments.Read) -> str:
+        head, tail = (math.ceil(min(count or 0, 2**53)) for count in (given.head, given.tail))
+        return reader.text(given.path, head, tail)
+
+    return [
+        Tool(
+            "read_file",
+            "Read File (Deprecated)",
+            "An older name for read_text_file, which you should use instead.",
+            arguments.Read,
+            read,
+        ),
+        Tool(
+            "read_text_file",
+            "Read Text File",
+            "Read a file as UTF-8 text: all of it, or only its first or last lines.",
+            arguments.Read,
+            read,
+        ),
+        Tool(
+            "read_media_file",
+            "Read Media File",
+            "Read an image, a sound or any other file as base64, with its media type.",
+            arguments.OnePath,
+            lambda given: reader.media(given.path),
+            output={"type": "array", "items": {"type": "object"}},
+        ),
+        Tool(
+            "read_multiple_files",
+            "Read Multiple Files",
+            "Read several text files in one call. One that fails does not stop the others.",
+            arguments.ReadMany,
+            lambda given: reader.texts(given.paths),
+        ),
+    ]
+
+
+def _listing(lister: Lister) -> list[Tool]:
+    return [
+        Tool(
+            "list_directory",
+            "List Directory",
+            "List the names in a folder, each marked [FILE] or [DIR].",
+            arguments.OnePath,
+            lambda given: lister.names(given.path),
+        ),
+        Tool(
+            "list_directory_with_sizes",
+            "List Directory with Sizes",
+            "List a folder with each file's size and the totals, by name or largest first.",
+            arguments.Sizes,
+            lambda given: lister.sizes(given.path, given.sort_by),
+        ),
+        Tool(
+            "directory_tree",
+            "Directory Tree",
+            "Give everything under a folder as JSON: name, type and, for a folder, children.",
+            arguments.Tree,
+            lambda given: lister.tree(given.path, given.exclude_patterns),
+        ),
+        Tool(
+            "search_files",
+            "Search Files",
+            "Find files and folders whose path from `path` matches a glob. `*.py` looks only in "
+            "that folder, and `**/*.py` at every depth. It does not search inside files.",
+            arguments.Search,
+            lambda given: lister.search(given.path, given.pattern, given.exclude_patterns),
+        ),
+        Tool(
+            "get_file_info",
+            "Get File Info",
+            "Give the size, times, kind and permissions of a file or folder.",
+            arguments.OnePath,
+            lambda given: lister.info(given.path),
+        ),
+        Tool(
+            "list_allowed_directories",
+            "List Allowed Directories",
+            "List the folders that these tools can reach, with all that is under them.",
+            arguments.Nothing,
+            lambda given: lister.allowed(),
+        ),
+    ]
+
+
+def _writing(writer: Writer) -> list[Tool]:
+    return [
+        Tool(
+            "write_file",
+            "Write File",
+            f"Create a file, or replace all of its text.{_GUARDED}",
+            arguments.Write,
+            lambda given: writer.write(given.path, given.content),
+            _REPLACES,
+        ),
+        Tool(
+            "edit_file",
+            "Edit File",
+            f"Replace exact pieces of a file's text, in order, and get the diff.{_GUARDED}",
+            arguments.Edit,
+            lambda given: writer.edit(
+                given.path, [(each.old_text, each.new_text) for each in given.edits], given.dry_run
+            ),
+            _CHANGES,
+        ),
+        Tool(
+            "create_directory",
+            "Create Directory",
+            "Make a folder and any missing parents. It is no error if it exists.",
+            arguments.OnePath,
+            lambda given: writer.make_folder(given.path),
+            _ADDS,
+        ),
+        Tool(
+            "move_file",
+            "Move File",
+            "Move or rename a file or folder. The destination must not exist.",
+            arguments.Move,
+            lambda given: writer.move(given.source, given.destination),
+            _CHANGES,
+        ),
+    ]
+
+
+def _transactions(writer: Writer, history: History) -> list[Tool]:
+    return [
+        Tool(
+            "apply_changes",
+            "Apply Changes",
+            "Create, write, edit, move and delete several files, in order: all of it happens, or "
+            "none. The user's checks run once, at the end, so use this for changes that only work "
+            "together. It is refused if a file has changed since you read it.",
+            arguments.Apply,
+            lambda given: writer.apply(msgspec.to_builtins(given.changes), given.dry_run),
+            _CHANGES,
+        ),
+        Tool(
+            "list_changes",
+            "List Changes",
+            "List past changes to files, newest first, with the ids that undo_change takes.",
+            arguments.History,
+            lambda given: history.describe(given.path or None, given.limit),
+        ),
+        Tool(
+            "undo_change",
+            "Undo Change",
+            "Take back one change. It is refused if that would overwrite later work.",
+            arguments.Undo,
+            lambda given: writer.undo(given.id, given.dry_run),
+            _CHANGES,
+        ),
+    ]

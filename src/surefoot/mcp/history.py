@@ -1,0 +1,86 @@
+"""Past changes, as far as they lie wholly within the allowed folders."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from typing import NamedTuple
+
+from surefoot.core.errors import Refused
+from surefoot.core.receipt import Receipt
+from surefoot.files.evidence import KIND, Entry
+from surefoot.files.history import Past
+from surefoot.mcp.folders import Folders, is_under
+from surefoot.workspace import Workspace
+
+_FILES_SHOWN = 20
+
+
+class PastChange(NamedTuple):
+    workspace: Workspace
+    receipt: Receipt
+    entries: dict[str, Entry]  # by real path
+
+    @classmethod
+    def of(cls, workspace: Workspace, id_: str) -> "PastChange | None":
+        """None unless it is settled, and was made here: a state folder may serve several roots."""
+        with closing(Past(workspace._open_site(), id_)) as past:
+            if past.operation.state == "corrupt" or not past.is_of_this_workspace():
+                return None
+            entries = {os.path.join(workspace.root, each.path): each for each in past.entries()}
+            receipt = past.receipt()
+            return cls(workspace, receipt, entries) if receipt and entries else None
+
+
+def content_before(workspace: Workspace, id_: str) -> bytes:
+    """Of a change to one file."""
+    with closing(Past(workspace._open_site(), id_)) as past:
+        (entry,) = past.entries()
+        return b"".join(past.content(entry.before, entry.path)) if entry.before else b""
+
+
+class History:
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
+
+    def describe(self, path: str | None, limit: int) -> str:
+        within = "/" if path is None else self._folders.resolve(path)
+        changes = [
+            change
+            for workspace in {w.root: w for w in self._folders.workspaces.values()}.values()
+            for change in islice(self._newest_first(workspace, within), limit)
+        ]
+        changes.sort(key=lambda change: change.receipt.finished_at, reverse=True)
+        return "\n".join(map(_described, changes[:limit])) or "There are no changes."
+
+    def find(self, id_: str) -> PastChange:
+        for workspace in self._folders.workspaces.values():
+            reader = workspace._open_site().journal.reader
+            if reader.operation(id_) and (change := self._visible(workspace, id_)):
+                return change
+        message = f"No change within the allowed folders has the id {id_}. See list_changes."
+        raise Refused("unknown-id", message)
+
+    def _newest_first(self, workspace: Workspace, within: str) -> Iterator[PastChange]:
+        for operation in workspace._open_site().journal.reader.newest_first():
+            self._folders.check_cancelled()
+            if operation.kind == KIND and operation.state != "not-dispatched":
+                change = self._visible(workspace, operation.id)
+                if change and any(is_under(path, within) for path in change.entries):
+                    yield change
+
+    def _visible(self, workspace: Workspace, id_: str) -> PastChange | None:
+        """A change that reaches further is not the client's: undoing a part would tear it."""
+        change = PastChange.of(workspace, id_)
+        return change if change and all(map(self._folders.permits, change.entries)) else None
+
+
+def _described(change: PastChange) -> str:
+    receipt = change.receipt
+    lines = [f"{receipt.id} {receipt.finished_at} {receipt.operation}: {receipt.reason}"]
+    for path, entry in islice(change.entries.items(), _FILES_SHOWN):
+        verb = "removed" if entry.after is None else "changed" if entry.before else "created"
+        lines.append(f"  {verb if entry.changes else 'unchanged'} {path}{'/' * entry.is_folder}")
+    if len(change.entries) > _FILES_SHOWN:
+        lines.append(f"  and {len(change.entries) - _FILES_SHOWN:,} more")
+    return "\n".join(lines)
