@@ -1,6 +1,7 @@
 """An agent dies in a tool call, and carries on with a truthful result."""
 
 import asyncio
+import functools
 import json
 import os
 import shutil
@@ -91,12 +92,11 @@ def test_killed_at_each_commit_and_swap_it_finishes_with_one_edit_and_one_mail(
         return surefoot.Observed("found") if to in provider.effects else False
 
     def agent(each):
-        with each.open() as ws:
-            with chat(ws, provider, observe=found).resume() as run:
-                if not run.history:
-                    run.add(asks(EDIT, ("mail", {"to": each.root.name})))
-                    run.call_tools()
-                return results(run.history)
+        with each.open() as ws, chat(ws, provider, observe=found).resume() as run:
+            if not run.history:
+                run.add(asks(EDIT, ("mail", {"to": each.root.name})))
+                run.call_tools()
+            return results(run.history)
 
     for nth in range(1, 100):
         each = Project(project.root.parent / f"w{nth}")
@@ -291,3 +291,81 @@ def test_the_openai_format_with_the_sdks_own_objects_and_an_async_run(ws, provid
     assert asked == {"role": "assistant", "tool_calls": calls}
     assert first == {"role": "tool", "tool_call_id": "1", "content": "id-1"}
     assert second["content"].startswith("Error: ")
+
+
+@pytest.mark.parametrize("terms", [{}, {"idempotent_for": 60}])
+def test_cancelled_calls_stay_cancelled_past_one_that_is_unknown(ws, project, provider, terms):
+    project.lay({"a.txt": "x"})
+    provider.then = KeyboardInterrupt()
+    with pytest.raises(KeyboardInterrupt):
+        turn(chat(ws, provider, **terms), MAIL, EDIT)
+    conversation = chat(ws, provider, **terms)
+    with pytest.raises(surefoot.OutcomeUnknown) as raised, conversation.resume(cancelled=True):
+        pass
+    ws.resolve(raised.value.id, "done", why="she has it")
+    with pytest.raises(surefoot.Refused, match="was cancelled"), conversation.resume():
+        pass
+    with conversation.resume(cancelled=True) as run:
+        assert [each.is_error for each in run.recovered] == [False, True]
+    assert project.tree() == {"a.txt": "x"}
+    assert not turn(conversation, EDIT)[0].is_error
+
+
+def test_a_decorator_above_an_action_is_not_skipped(ws):
+    action = ws.action("mail")(lambda to: None)
+    with pytest.raises(TypeError, match="other decorators below"):
+        ws.conversation("c", tools=[functools.wraps(action)(lambda to: None)])
+
+
+def test_a_result_too_large_to_record_is_cut(ws, monkeypatch):
+    monkeypatch.setattr("surefoot.core.limits.MESSAGE_BYTES", 8192)
+
+    @ws.action("dump", risk="R1")
+    def dump() -> str:
+        return "\0" * 9000
+
+    (result,) = turn(ws.conversation("c", tools=[dump]), ("dump", {}))
+    assert "[Cut off after" in result.text
+
+
+def test_calls_in_the_other_format_are_refused_rather_than_dropped(ws, provider):
+    with pytest.raises(surefoot.Refused, match="another format"):
+        turn(chat(ws, provider, format="openai"), MAIL)
+
+
+def test_pydantic_models_as_arguments_and_as_streamed_pieces(ws):
+    from pydantic import BaseModel
+
+    class Address(BaseModel):
+        city: str
+
+    class Person(BaseModel):
+        home: Address
+
+    def greet(person: Person) -> str:
+        return person.home.city
+
+    conversation = ws.conversation("c", tools=[greet])
+    with conversation.resume() as run:
+        schema = run.tools[0]["input_schema"]
+        run.stream(Address(city="Oslo"))
+    reference = schema["properties"]["person"]["properties"]["home"]["$ref"]
+    assert reference.removeprefix("#/$defs/") in schema["$defs"]
+    assert conversation.interrupted() == [{"city": "Oslo"}]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("edit_file", {"path": "a.txt", "old": "", "new": ""}),
+        ("write_file", {"path": "a\0b", "content": ""}),
+        ("write_file", {"path": "", "content": ""}),
+        ("read_file", {"path": "a\0b"}),
+        ("read_file", {"path": "."}),
+        ("read_file", None),
+        ("apply_patch", {"patch": ""}),
+    ],
+)
+def test_nonsense_for_a_file_tool_is_an_error_for_the_model(ws, project, provider, call):
+    project.lay({"a.txt": "x"})
+    assert turn(chat(ws, provider), call)[0].is_error

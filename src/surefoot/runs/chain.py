@@ -1,5 +1,8 @@
 """Reads a conversation's runs from the journal, and seals what is added to one."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import msgspec
@@ -30,6 +33,19 @@ def seal(vault: Vault, run: str, number: int, entry: Entry) -> bytes:
     return vault.seal(msgspec.json.encode(entry), b"%s %d" % (run.encode(), number))
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """It would search a long run's events for cycles again and again, as they are read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def read(reader: Reader, vault: Vault, conversation: str, format_: str) -> Chain:
     last, prepared, transcript = None, dict[str, object](), Transcript(DIALECTS[format_])
     for run in reader.operations_with_intent(intent_of(conversation)):

@@ -83,7 +83,7 @@ class Conversation:
         empty = Chain(
             None, {"lineage": source.prepared["lineage"]}, Transcript(DIALECTS[self._format])
         )
-        cancelled = bool(kept.open) and source.last.result == "cancelled"
+        cancelled = bool(kept.open) and _was_cancelled(source)
         fork._dispatch(empty, {"forked_from": self.id, "at": count}, list(kept.entries))._end(
             "cancelled" if cancelled else "forked"
         )
@@ -97,9 +97,10 @@ class Conversation:
 
     def _start(self, at: int | None, cancelled: bool) -> tuple[Run, bool]:
         self._desk.ready()
-        self._desk.lifecycle.recovered_snapshot()
-        plan = self._read()
-        was_cancelled = plan.last is not None and plan.last.result == "cancelled"
+        with chain.collector_paused():  # recovering a killed run reads its events too
+            self._desk.lifecycle.recovered_snapshot()
+            plan = self._read()
+        was_cancelled = _was_cancelled(plan)
 
         def check() -> None:
             if plan.last and plan.last.open:
@@ -138,6 +139,7 @@ class Conversation:
             "root": self._site.identity,
             "folder": self._site.root,
             "recovery": {name: tool.recovery for name, tool in self._tools.items()},
+            "cancels": plan.transcript.asking.origin if _was_cancelled(plan) else None,
         }
 
         def guard(reader: Reader) -> None:
@@ -181,6 +183,14 @@ class Conversation:
                     f"A call of {call.name} is open, but that tool is gone, or has other arguments "
                     "or another way to recover. Resume once with the tool as it was.",
                 )
+
+
+def _was_cancelled(plan: Chain) -> bool:
+    """Its calls stay cancelled until each has a result, also if the next run parks or dies."""
+    if plan.last is not None and plan.last.result == "cancelled":
+        return True
+    transcript = plan.transcript
+    return bool(transcript.open) and plan.prepared.get("cancels") == transcript.asking.origin
 
 
 @contextmanager

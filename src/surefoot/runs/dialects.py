@@ -10,9 +10,10 @@ import msgspec
 
 Format = Literal["anthropic", "openai"]
 Message = dict[str, Any]
+Result = tuple[str, str, bool]  # a call's id, the text, and whether that is an error
 
 
-class ToolCall(NamedTuple):
+class ToolCall(msgspec.Struct):
     id: str
     name: str
     arguments: Any  # as the model gave them, so possibly nonsense
@@ -28,14 +29,18 @@ class Dialect(Protocol):
 
     def calls(self, message: Message) -> list[ToolCall]: ...
 
-    def answers(self, answered: Sequence[tuple[str, Answer]]) -> list[Message]: ...
+    def answers(self, answered: Sequence[Result]) -> list[Message]: ...
 
     def carries_results(self, message: Message) -> bool: ...
+
+    def recognises(self, message: Message) -> bool:
+        """Whether it has calls or results in this format."""
 
 
 def _blocks(message: Message, type_: str) -> list[Message]:
     content = message.get("content")
-    return [b for b in content if b.get("type") == type_] if isinstance(content, list) else []
+    blocks = content if isinstance(content, list) else ()
+    return [b for b in blocks if isinstance(b, dict) and b.get("type") == type_]
 
 
 class _Anthropic:
@@ -45,15 +50,18 @@ class _Anthropic:
     def calls(self, message: Message) -> list[ToolCall]:
         return [ToolCall(b["id"], b["name"], b.get("input")) for b in _blocks(message, "tool_use")]
 
-    def answers(self, answered: Sequence[tuple[str, Answer]]) -> list[Message]:
+    def answers(self, answered: Sequence[Result]) -> list[Message]:
         blocks = [
             {"type": "tool_result", "tool_use_id": id_, "content": text, "is_error": is_error}
-            for id_, (text, is_error) in answered
+            for id_, text, is_error in answered
         ]
         return [{"role": "user", "content": blocks}]
 
     def carries_results(self, message: Message) -> bool:
         return bool(_blocks(message, "tool_result"))
+
+    def recognises(self, message: Message) -> bool:
+        return bool(_blocks(message, "tool_use")) or self.carries_results(message)
 
 
 class _OpenAI:
@@ -69,14 +77,17 @@ class _OpenAI:
             for call in message.get("tool_calls") or ()
         ]
 
-    def answers(self, answered: Sequence[tuple[str, Answer]]) -> list[Message]:
+    def answers(self, answered: Sequence[Result]) -> list[Message]:
         return [
             {"role": "tool", "tool_call_id": id_, "content": f"Error: {text}" if is_error else text}
-            for id_, (text, is_error) in answered
+            for id_, text, is_error in answered
         ]
 
     def carries_results(self, message: Message) -> bool:
         return bool(message["role"] == "tool")
+
+    def recognises(self, message: Message) -> bool:
+        return bool(message.get("tool_calls")) or self.carries_results(message)
 
 
 def _parsed(arguments: str) -> Any:

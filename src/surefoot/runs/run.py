@@ -12,7 +12,7 @@ from surefoot.core import limits
 from surefoot.core.errors import ApprovalNeeded, OutcomeUnknown, Refused
 from surefoot.journal.attempt import Attempt
 from surefoot.runs import chain, reporting
-from surefoot.runs.dialects import Answer, Dialect, Message
+from surefoot.runs.dialects import DIALECTS, Answer, Dialect, Message
 from surefoot.runs.tools import Occasion, Reply, Tool
 from surefoot.runs.transcript import Answered, Entry, Said, Streamed, Transcript
 from surefoot.vault.sealing import Vault
@@ -80,6 +80,10 @@ class Run:
             raise Refused(
                 "bad-input", f"That is not a message of this format: {error!r}."
             ) from None
+        if any(d.recognises(plain) for d in DIALECTS.values() if d is not self._dialect):
+            raise Refused(
+                "bad-input", "That message has tool calls of another format. Set format=."
+            )
         if carries_results:
             raise Refused("bad-input", "Tool results come from call_tools, not from add.")
         if calls:
@@ -92,7 +96,7 @@ class Run:
 
     def stream(self, piece: Any) -> None:
         """Record unfinished text or thinking. It never enters the history."""
-        self._write([Streamed(piece)])
+        self._write([Streamed(_as_json(piece, Any, "A piece must be JSON"))])
 
     def call_tools(self) -> list[ToolResult]:
         """Make the last message's calls, in order, and record their results."""
@@ -120,7 +124,7 @@ class Run:
                 except (OutcomeUnknown, ApprovalNeeded) as obstacle:
                     self._end("parked", f"{obstacle} Then resume the conversation.")
                     raise
-            text = reply.answer.text.encode(errors="backslashreplace").decode()
+            text = _fitted(reply.answer.text)
             self._write([Answered(call.id, text, reply.answer.is_error, reply.done)])
             results.append(
                 ToolResult(call.id, call.name, text, reply.answer.is_error, reply.from_record)
@@ -155,16 +159,27 @@ class Run:
                 attempt.end()
 
 
-def _plain(message: Any) -> Message:
+def _fitted(text: str) -> str:
+    """A result that could not be recorded would leave its call open for good."""
+    data, most = text.encode(errors="backslashreplace"), limits.MESSAGE_BYTES // 8  # for escapes
+    cut = f"\n[Cut off after {limits.size_text(most)}.]" if len(data) > most else ""
+    return data[:most].decode(errors="ignore") + cut
+
+
+def _as_json(value: Any, type_: Any, rule: str) -> Any:
     """A copy in plain JSON, so that the history is the same before and after a resume."""
 
     def dump(value: Any) -> Any:
         return value.model_dump(mode="json", exclude_none=True)
 
     try:
-        plain = msgspec.json.decode(msgspec.json.encode(message, enc_hook=dump), type=Message)
+        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=dump), type=type_)
     except (*MISFITS, AttributeError) as error:
-        raise Refused("bad-input", f"A message must be a JSON object: {error}.") from None
+        raise Refused("bad-input", f"{rule}: {error}.") from None
+
+
+def _plain(message: Any) -> Message:
+    plain: Message = _as_json(message, Message, "A message must be a JSON object")
     if not isinstance(plain.get("role"), str):
         raise Refused("bad-input", 'A message needs a "role".')
     if plain.get("type") == "message" and "stop_reason" in plain:  # a whole Anthropic response

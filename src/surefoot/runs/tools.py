@@ -14,6 +14,7 @@ from surefoot.actions.declaring import Call, Declared
 from surefoot.actions.desk import Desk
 from surefoot.actions.driving import Steps
 from surefoot.actions.encoding import MISFITS, decode, encode
+from surefoot.actions.invocation import Invocation, Sendable
 from surefoot.actions.results import Sent, storable
 from surefoot.actions.sending import Sending
 from surefoot.core.errors import ApprovalNeeded, OutcomeUnknown, ResultUnavailable
@@ -39,6 +40,7 @@ class Reply(NamedTuple):
 
 
 NOT_STARTED = Reply(Answer("This call was cancelled before it started.", True))
+RESULT_UNAVAILABLE = "Done. Its result is not available."
 
 
 class Tool:
@@ -49,7 +51,11 @@ class Tool:
         self.description = description
         self.recovery = recovery
         self._arguments = arguments
-        (_,), parts = msgspec.json.schema_components([arguments], schema_hook=_schema_of)
+        nested: dict[str, Any] = {}
+        (_,), parts = msgspec.json.schema_components(
+            [arguments], schema_hook=lambda type_: _schema_of(type_, nested)
+        )
+        parts = nested | parts
         self.schema: dict[str, Any] = parts.pop(arguments.__name__) | (
             {"$defs": parts} if parts else {}
         )
@@ -69,23 +75,24 @@ class Tool:
         raise NotImplementedError
 
 
-def _schema_of(type_: Any) -> dict[str, Any]:
-    if schema := getattr(type_, "model_json_schema", None):
-        return dict(schema())
+def _schema_of(type_: Any, definitions: dict[str, Any]) -> dict[str, Any]:
+    if describe := getattr(type_, "model_json_schema", None):
+        schema = dict(describe())
+        definitions |= schema.pop("$defs", {})  # its references count from the outermost schema
+        return schema
     return {"type": "string"} if hasattr(type_, "__fspath__") else {}
 
 
 class ActionTool(Tool):
     def __init__(self, desk: Desk, action: Any) -> None:
-        declared: Declared = action._surefoot_action
+        declared = _declared(action)
         terms, recovery = declared.terms, "never"
         if terms.risk == "R1":
             recovery = "replay"
         elif terms.idempotent_for or terms.observe:
             recovery = "idempotent" if terms.idempotent_for else "reconcile"
-        shape = msgspec.defstruct(
-            "Arguments", declared.signature.fields(), kw_only=True, forbid_unknown_fields=True
-        )
+        fields = declared.signature.fields()
+        shape = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         super().__init__(action.__name__, inspect.getdoc(action) or "", shape, recovery)  # type: ignore[arg-type]
         # These make the intent, so with others the call's attempt would not be found again.
         identity = (declared.declaration.name, terms.account, terms.key is None)
@@ -94,15 +101,45 @@ class ActionTool(Tool):
         self._action = action
 
     def _perform(self, arguments: Any, occasion: Occasion) -> Steps[Reply]:
-        call = Call(self._action, **msgspec.structs.asdict(arguments))
+        call = call_of(self._action, (), msgspec.structs.asdict(arguments))
         same = tagged_hash(encode((self.name, arguments)))
         scope = scope_of(occasion.lineage, occasion.seen(same))
-        sent = yield from Sending(
-            self._desk, call, scope=scope, may_start=occasion.may_start
-        ).steps()
+        sent = yield from send(self._desk, call, scope, may_start=occasion.may_start)
         answer = answer_of(sent)
         took_effect = sent.outcome == "done" and self.recovery != "replay"
         return Reply(answer, sent.replayed, same if took_effect else None)
+
+
+def _declared(action: Any) -> Declared:
+    """`functools.wraps` copies an action's mark, and calling by that would skip the decorator."""
+    declared: Declared = action._surefoot_action
+    if action.__wrapped__ is not declared.function:
+        raise TypeError(f"{action.__name__} is a tool, so put its other decorators below @action")
+    return declared
+
+
+def call_of(action: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    _declared(action)
+    return Call(action, *((action.__self__,) if inspect.ismethod(action) else ()), *args, **kwargs)
+
+
+def send(desk: Desk, call: Sendable, scope: str, *, may_start: bool) -> Steps[Sent]:
+    what = call if may_start else _NeverResent(call)
+    return Sending(desk, what, scope=scope, may_start=may_start).steps()
+
+
+class _NeverResent(Sendable):
+    """Its unknown attempt then holds it, and it is not reported as one that never started."""
+
+    def __init__(self, call: Sendable) -> None:
+        self._call = call
+
+    def _name(self) -> str:
+        return self._call._name()
+
+    def _invocation(self, folder: str) -> Invocation:
+        call = self._call._invocation(folder)
+        return call._replace(declaration=call.declaration._replace(idempotent_for=0))
 
 
 def scope_of(conversation: str, seen: int) -> str:
@@ -120,5 +157,5 @@ def answer_of(sent: Sent) -> Answer:
         return Answer(sent.result.encode(errors="backslashreplace").decode() or "Done.")
     stored = None if isinstance(sent.error, ResultUnavailable) else storable(sent.result)
     if stored is None:
-        return Answer("Done. Its result is not available.")
+        return Answer(RESULT_UNAVAILABLE)
     return Answer("Done." if sent.result is None else stored.decode())

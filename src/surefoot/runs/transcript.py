@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from surefoot.runs.dialects import Answer, Dialect, Message, ToolCall
+from surefoot.runs.dialects import Dialect, Message, Result, ToolCall
 
 
 class Said(msgspec.Struct, tag=0, array_like=True):
@@ -43,7 +43,7 @@ class Transcript:
         self.open: list[ToolCall] = []
         self.asking = Said({})
         self.seen: Counter[str] = Counter()  # the effects whose results are in the history
-        self._answers: list[tuple[str, Answer]] = []
+        self._answers: list[Result] = []
         self._done: set[str] = set()
         self._streaming: list[Any] = []
 
@@ -66,12 +66,12 @@ class Transcript:
             if entry.origin:
                 self.asking, self.open = entry, self._dialect.calls(entry.message)
             return
-        self._answers.append((self.open.pop(0).id, Answer(entry.text, entry.is_error)))
+        self._answers.append((self.open.pop(0).id, entry.text, entry.is_error))
         if entry.done:
             self._done.add(entry.done)
         if not self.open:
             for done in self._done:
-                self.seen[done] += 1
+                self.seen[done] = self.seen.get(done, 0) + 1
             self._done.clear()
             self.history += self._dialect.answers(self._answers)
             self._answers = []
