@@ -1,0 +1,192 @@
+"""Surefoot for OpenAI Agents."""
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any, TypeVar
+
+from agents import Agent, FunctionTool, ItemHelpers, ToolTimeoutError, UserError, function_tool
+from agents.tool import set_function_tool_failure_error_function
+from agents.tool_context import ToolContext
+
+from surefoot.actions.driving import Steps, drive_async
+from surefoot.core.errors import SurefootError
+from surefoot.integrations import _fencing
+from surefoot.integrations import _openai_history as history
+from surefoot.integrations._fencing import NEEDS_PERSON, ActionWork, Fence, Host, Outcome, Work
+from surefoot.integrations._openai_asking import APPROVED, Asker
+from surefoot.runs.tools import RESULT_UNAVAILABLE, Tool
+from surefoot.workspace import Workspace
+
+__all__ = ["protect"]
+
+_Agent = TypeVar("_Agent", bound=Agent[Any])
+_CALL: ContextVar["_Call"] = ContextVar("surefoot_tool_call")
+_STILL_HELD = "Do not repeat this call: if it was attempted, it may have taken effect."
+
+
+def protect(
+    agent: _Agent, workspace: Workspace, *, reads: Collection[str] = (), tools: Iterable[Tool] = ()
+) -> _Agent:
+    """Fence this agent's function tools within the run's `group_id`. Changes and returns `agent`.
+
+    `reads` names the tools that only read. `tools` takes `workspace.file_tools()`.
+    """
+    fence, asker = Fence(workspace, reads, tools), Asker()
+    if isinstance(agent.hooks, history.Noting):
+        raise ValueError(f"{agent.name} is already protected")
+    theirs = [
+        _fenced(tool, fence, asker)
+        if isinstance(tool, FunctionTool) and not tool._is_agent_tool
+        else tool
+        for tool in agent.tools
+    ]
+    agent.tools = [*theirs, *(_file_tool(tool, fence, asker) for tool in fence.tools.values())]
+    agent.hooks = history.Noting(agent.hooks)
+    return agent
+
+
+def _file_tool(tool: Tool, fence: Fence, asker: Asker) -> FunctionTool:
+    async def invoke(context: ToolContext[Any], text: str) -> Any:
+        call = _CALL.get()
+        return await call.finish(fence.file_tool(tool.name, call.arguments))
+
+    inner = FunctionTool(tool.name, tool.description, tool.schema, invoke, False)
+    return _outermost(inner, asker)
+
+
+def _fenced(tool: FunctionTool, fence: Fence, asker: Asker) -> FunctionTool:
+    def undeclared(run: Callable[[], Any]) -> Work:
+        call = _CALL.get()
+        host = Host(call.keep, lambda stored: stored)
+        return fence.function(tool.qualified_name, call.arguments, run, host)
+
+    if (function := getattr(tool, "__wrapped__", None)) is None:
+        # A failure must reach the fence as an exception, not as a text that passes for a result.
+        raising = set_function_tool_failure_error_function(copy.copy(tool), None)
+
+        async def invoke(context: ToolContext[Any], text: str) -> Any:
+            async def run() -> Any:
+                return await raising.on_invoke_tool(context, text)
+
+            return await _CALL.get().finish(undeclared(run))
+
+        return _outermost(replace(tool, on_invoke_tool=invoke), asker)
+
+    routine = function if inspect.isroutine(function) else function.__call__
+
+    @wraps(routine)
+    async def fenced(*args: Any, **kwargs: Any) -> Any:
+        call = _CALL.get()
+        try:
+            if _fencing.is_action(routine):
+                work: Work = fence.action(routine, args, kwargs)
+            else:
+                work = undeclared(partial(routine, *args, **kwargs))
+        except (TypeError, ValueError) as misuse:
+            call.obstacle = misuse
+            return None
+        return await call.finish(work)
+
+    checking = function_tool(
+        fenced,
+        name_override=tool.name,
+        use_docstring_info=False,
+        strict_mode=tool.strict_json_schema,
+    )
+    return _outermost(replace(tool, on_invoke_tool=checking.on_invoke_tool), asker)
+
+
+def _outermost(inner: FunctionTool, asker: Asker) -> FunctionTool:
+    """Outside the tool's own handling of errors, which would answer the model with a text."""
+
+    async def invoke(context: ToolContext[Any], text: str) -> Any:
+        if (arguments := history.parsed(text)) is None:
+            return f"The arguments of {inner.name} must be a JSON object."
+        call = _Call(inner, context, arguments)
+        if (answer := await asker.answer(context)) != APPROVED:
+            return answer and f"{answer} {_STILL_HELD}"
+        token = _CALL.set(call)
+        try:
+            result = await call.within_time(inner.on_invoke_tool(context, text))
+        finally:
+            _CALL.reset(token)
+        if isinstance(call.obstacle, NEEDS_PERSON):
+            return await asker.ask(context, _fencing.question(call.obstacle, inner.name))
+        if call.obstacle:
+            raise call.obstacle
+        return result
+
+    outer = replace(inner, on_invoke_tool=invoke, timeout_seconds=None)
+    asker.serve(outer)
+    return outer
+
+
+class _Call:
+    def __init__(self, tool: FunctionTool, context: ToolContext[Any], arguments: Any) -> None:
+        conversation = context.run_config and context.run_config.group_id
+        if not conversation:
+            raise UserError(
+                "Surefoot needs a conversation id that is the same after a restart. Pass "
+                "run_config=RunConfig(group_id=ID) when you run the agent."
+            )
+        self.arguments = arguments
+        self.obstacle: Exception | None = None  # for the application, not for the model
+        self._conversation = conversation
+        self._tool = tool
+        self._context = context
+        self._shown = history.take_note(context, tool.qualified_name, arguments)
+        self._work: Work | None = None
+
+    async def finish(self, work: Work, **options: bool) -> Any:
+        self._work = work
+        try:
+            return (await drive_async(self._steps(work, **options))).value
+        except SurefootError as obstacle:
+            self.obstacle = obstacle
+            return None
+
+    async def within_time(self, invoking: Any) -> Any:
+        """The framework would tell the model of a time-out, though the outcome is unknown."""
+        seconds = self._tool.timeout_seconds
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                return await invoking
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        if isinstance(self._work, ActionWork) and not self._work.reads:
+            return await self.finish(self._work, may_start=False)
+        error = ToolTimeoutError(self._tool.name, seconds or 0)
+        if self._tool.timeout_behavior == "raise_exception":
+            raise error
+        text = (self._tool.timeout_error_function or (lambda _, e: str(e)))(self._context, error)
+        return await text if inspect.isawaitable(text) else text
+
+    def keep(self, result: Any) -> Any:
+        """The text that the model gets, unless the result's structure matters."""
+        output = self._render(result)
+        return output if isinstance(output, str) and not self._tool.output_json_schema else result
+
+    def _steps(self, work: Work, **options: bool) -> Steps[Outcome]:
+        seen = yield from history.count_seen(self._shown, work, self._conversation, self._render)
+        outcome = yield from work.perform(self._conversation, seen, **options)
+        if isinstance(work, ActionWork) and not outcome.failed:
+            # The history must show the recorded form, or this call would never count as seen.
+            recorded = yield from work.recorded(self._conversation, seen)
+            if recorded and self._render(recorded.value) != self._render(outcome.value):
+                return outcome if recorded.value is RESULT_UNAVAILABLE else recorded
+        return outcome
+
+    def _render(self, result: Any) -> Any:
+        assert self._context.tool_call is not None
+        return ItemHelpers.tool_call_output_item(
+            self._context.tool_call,
+            result,
+            output_json_schema=self._tool.output_json_schema,
+            output_type_adapter=self._tool._output_type_adapter,
+        )["output"]

@@ -1,0 +1,192 @@
+"""Surefoot for Pydantic AI."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_ai import RunContext, ToolReturn
+from pydantic_ai import Tool as PydanticTool
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UserError
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
+from pydantic_core import to_jsonable_python
+
+from surefoot.actions.driving import Steps, drive_async
+from surefoot.integrations import _fencing
+from surefoot.integrations._fencing import NEEDS_PERSON, ActionWork, Fence, Host, Outcome
+from surefoot.runs.tools import Tool
+from surefoot.workspace import Workspace
+
+__all__ = ["SurefootCapability"]
+
+_UNNAMED = "unnamed-"
+_TOOL_RETURN = "surefoot.tool-return"
+
+
+class SurefootCapability(AbstractCapability[Any]):
+    """Fences every tool call within its `conversation_id`.
+
+    `reads` names the tools that only read. `tools` takes `workspace.file_tools()`.
+    """
+
+    def __init__(
+        self, workspace: Workspace, *, reads: Collection[str] = (), tools: Iterable[Tool] = ()
+    ) -> None:
+        self._fence = Fence(workspace, reads, tools)
+
+    def get_default_conversation_id(self, run_id: str) -> str:
+        """Marked, so that it is told from one that the application chose."""
+        return _UNNAMED + run_id
+
+    def get_toolset(self) -> AbstractToolset[Any] | None:
+        tools: list[PydanticTool[Any]] = [
+            PydanticTool.from_schema(
+                partial(_call_file_tool, self._fence, tool.name),
+                tool.name,
+                tool.description,
+                tool.schema,
+                takes_ctx=True,
+                sequential=tool.recovery != "replay",
+            )
+            for tool in self._fence.tools.values()
+        ]
+        return FunctionToolset(tools) if tools else None
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _Fenced(toolset, self._fence)
+
+
+@dataclass
+class _Fenced(WrapperToolset[Any]):
+    fence: Fence
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        _conversation(ctx)  # before the model is paid for
+        return await super().get_tools(ctx)
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        function = getattr(_schema_of(tool), "function", None)
+        if getattr(function, "func", None) is _call_file_tool:
+            return await super().call_tool(name, tool_args, ctx, tool)
+        if _fencing.is_action(function):
+            return await self._call_action(function, name, tool_args, ctx, tool)
+        arguments, seen = _place_in_history(ctx, tool_args)
+
+        async def run() -> Any:
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+
+        work = self.fence.function(name, arguments, run, _HOST)
+        return await _finish(name, work.perform(_conversation(ctx), seen))
+
+    async def _call_action(
+        self,
+        action: Any,
+        name: str,
+        tool_args: dict[str, Any],
+        ctx: RunContext[Any],
+        tool: ToolsetTool[Any],
+    ) -> Any:
+        conversation, (_, seen) = _conversation(ctx), _place_in_history(ctx, tool_args)
+        started: list[ActionWork] = []
+
+        async def fenced(*args: Any, **kwargs: Any) -> Any:
+            started.append(work := self.fence.action(action, args, kwargs))
+            return await _finish(name, work.perform(conversation, seen))
+
+        try:
+            return await super().call_tool(name, tool_args, ctx, _with_function(tool, fenced))
+        except ModelRetry:  # the tool's time-out, which cancelled the action
+            if not started or started[-1].reads:
+                raise
+            return await _finish(name, started[-1].perform(conversation, seen, may_start=False))
+
+
+async def _call_file_tool(
+    fence: Fence, name: str, ctx: RunContext[Any], /, **arguments: Any
+) -> Any:
+    _, seen = _place_in_history(ctx, arguments)
+    return await _finish(name, fence.file_tool(name, arguments).perform(_conversation(ctx), seen))
+
+
+async def _finish(name: str, steps: Steps[Outcome]) -> Any:
+    try:
+        outcome = await drive_async(steps)
+    except NEEDS_PERSON as obstacle:
+        raise ApprovalRequired(_fencing.question(obstacle, name)) from obstacle
+    if outcome.failed:
+        raise ToolFailed(outcome.value)
+    return outcome.value
+
+
+def _conversation(ctx: RunContext[Any]) -> str:
+    if not ctx.conversation_id or ctx.conversation_id.startswith(_UNNAMED):
+        raise UserError(
+            "Surefoot needs a conversation id that is the same after a restart. Pass "
+            "conversation_id=ID when you run the agent."
+        )
+    return ctx.conversation_id
+
+
+def _place_in_history(ctx: RunContext[Any], checked: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """The arguments as the model gave them, and how many equal calls it had seen succeed.
+
+    Call ids only pair a result with its call here.
+    """
+    before, this = _split_at_call(ctx.messages, ctx.tool_call_id)
+    if this is None:  # made by code, not by the model
+        return checked, 0
+    same, seen = _fencing.sameness(this.tool_name, this.args_as_dict()), 0
+    equal: set[str] = set()
+    for part in (part for message in before for part in message.parts):
+        if isinstance(part, ToolCallPart) and part.tool_name == this.tool_name:
+            equal.discard(part.tool_call_id)
+            if _fencing.sameness(part.tool_name, part.args_as_dict()) == same:
+                equal.add(part.tool_call_id)
+        elif isinstance(part, ToolReturnPart) and part.tool_name == this.tool_name:
+            seen += part.tool_call_id in equal and part.outcome == "success"
+    return this.args_as_dict(), seen
+
+
+def _split_at_call(
+    messages: Sequence[ModelMessage], call_id: str | None
+) -> tuple[Sequence[ModelMessage], ToolCallPart | None]:
+    for index in reversed(range(len(messages))):
+        if isinstance(message := messages[index], ModelResponse):
+            for call in message.tool_calls:
+                if call.tool_call_id == call_id:
+                    return messages[:index], call
+    return messages, None
+
+
+def _schema_of(tool: Any) -> Any:
+    """Of a function tool, which combined toolsets wrap. None for any other."""
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    return getattr(getattr(tool, "call_func", None), "__self__", None)
+
+
+def _with_function(tool: Any, function: Any) -> Any:
+    if hasattr(tool, "source_tool"):
+        return replace(tool, source_tool=_with_function(tool.source_tool, function))
+    schema = replace(_schema_of(tool), function=function, is_async=True)
+    return replace(tool, call_func=schema.call, is_async=True)
+
+
+def _keep(result: Any) -> Any:
+    """As a stored history would have it."""
+    plain = to_jsonable_python(result, by_alias=True, bytes_mode="base64")
+    return {_TOOL_RETURN: plain} if isinstance(result, ToolReturn) else plain
+
+
+def _restore(stored: Any) -> Any:
+    if isinstance(stored, dict) and _TOOL_RETURN in stored:
+        return TypeAdapter(ToolReturn).validate_python(stored[_TOOL_RETURN])
+    return stored
+
+
+_HOST = Host(_keep, _restore, (ApprovalRequired, CallDeferred))
