@@ -108,8 +108,8 @@ class Project:
     def start(self, *arguments):
         return subprocess.Popen([*COMMAND, *arguments], cwd=self.root, stdout=subprocess.PIPE)
 
-    def traced(self, *arguments, **options):
-        return Traced(self.root, *arguments, "--json", **options)
+    def traced(self, verb, *arguments, **options):
+        return Traced(self.root, verb, "--json", *arguments, **options)
 
     def crash(self, *changes, before, flags=()):
         """Kill an apply just before it swaps this path."""

@@ -32,8 +32,10 @@ if TYPE_CHECKING:
     from surefoot.actions.driving import Steps
     from surefoot.actions.invocation import Credential, Sendable
     from surefoot.actions.results import Sent
+    from surefoot.capture.turns import Turn
     from surefoot.core.operations import Settlement
     from surefoot.core.views import Operation
+    from surefoot.files.choosing import Scope
     from surefoot.files.examining import Diagnosis
     from surefoot.receipts.verifying import Verification
     from surefoot.runs.conversation import Conversation
@@ -56,14 +58,22 @@ class Workspace:
         self._journal = Journal(location.find_state(real))
         self._site = site = Site(real, "", self._journal, progress)
         self._transaction = transaction = partial(FileTransaction, site, Claims())
+
+        def roll_back(id_: str) -> Receipt:
+            from surefoot.files.undoing import roll_back
+
+            return roll_back(site, id_, partial(lifecycle.perform, evidence.KIND, transaction))
+
+        self._roll_back = roll_back
         observers = {
             evidence.KIND: lambda attempt: transaction(attempt).observe(),
             "gc": lambda attempt: _collection(site, attempt).observe(),
+            evidence.CAPTURE: lambda attempt: _captured_run(site, roll_back, attempt).observe(),
             "action": _observe_action,
             "run": _observe_run,
             "outbox": _observe_outbox,  # last, since it depends on how the others ended
         }
-        self._lifecycle = Lifecycle(self._journal, observers, site.announce)
+        self._lifecycle = lifecycle = Lifecycle(self._journal, observers, site.announce)
         self._close = weakref.finalize(self, _close, site)
 
     @classmethod
@@ -124,15 +134,55 @@ class Workspace:
 
         return preview(self._open_site(), ApplyRequest(changes, Commands(), None))
 
-    def undo(self, id: str | None = None, *, paths: Iterable[PathLike] = ()) -> Receipt:
-        """Undo an operation, by default the newest that is still in effect."""
-        return self._transact(self._undo_request(id, paths))
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        checks: Iterable[str] = (),
+        timeout: float = limits.COMMAND_SECONDS,
+        stdout: int | None = None,
+    ) -> Receipt:
+        """Run a program, and keep what it changed only if it and the checks succeed."""
+        from surefoot.capture.running import RunRequest
 
-    def preview_undo(self, id: str | None = None, *, paths: Iterable[PathLike] = ()) -> bytes:
+        if isinstance(command, str) or not command or any("\0" in word for word in command):
+            raise ValueError('a command is a list of words, such as ["sh", "-c", "make"]')
+        if not 0 < timeout < math.inf:
+            raise ValueError("timeout must be above 0")
+        request = RunRequest(command, _commands(checks), timeout, stdout)
+        contract = partial(_captured_run, self._site, self._roll_back)
+        self._get_ready()
+        return self._lifecycle.perform(evidence.CAPTURE, contract, {"name": "run"}, request, 0)
+
+    def undo(
+        self,
+        id: str | None = None,
+        *,
+        paths: Iterable[PathLike] = (),
+        scope: Literal["operation", "turn", "conversation"] | None = None,
+        markers: bool = False,
+    ) -> Receipt:
+        """Undo an operation; by default the newest still in effect, or its agent's whole turn."""
+        return self._transact(self._undo_request(id, paths, scope, markers))
+
+    def preview_undo(
+        self,
+        id: str | None = None,
+        *,
+        paths: Iterable[PathLike] = (),
+        scope: Literal["operation", "turn", "conversation"] | None = None,
+        markers: bool = False,
+    ) -> bytes:
         """The diff that `undo` would make. Raises `Refused` if it would be refused."""
         from surefoot.files.views import preview
 
-        return preview(self._site, self._undo_request(id, paths))
+        return preview(self._site, self._undo_request(id, paths, scope, markers))
+
+    def turns(self, limit: int | None = 20, *, since: float = 0) -> list[Turn]:
+        """The turns in which an agent changed files, newest first. `since` is a Unix time."""
+        from surefoot.capture.turns import turns
+
+        return turns(self._open_site().journal.reader, limit, int(since * 1e9))
 
     def action(
         self,
@@ -317,11 +367,11 @@ class Workspace:
 
         return [self._in_full(each) for each in unsettled(self._open_site())]
 
-    def log(self, limit: int | None = 20) -> list[Receipt]:
-        """Receipts, newest first."""
+    def log(self, limit: int | None = 20, *, since: float = 0) -> list[Receipt]:
+        """Receipts, newest first. `since` is a Unix time."""
         if limit is not None and limit < 0:
             raise ValueError("limit must not be below 0")
-        return self._open_site().journal.reader.newest_receipts(limit)
+        return self._open_site().journal.reader.newest_receipts(limit, int(since * 1e9))
 
     def show(self, id: str) -> Operation:
         """One operation with its diff. Any unique start of an id will do."""
@@ -356,14 +406,21 @@ class Workspace:
             raise ValueError("the workspace is closed")
         return self._site
 
-    def _undo_request(self, id_: str | None, paths: Iterable[PathLike]) -> Request:
+    def _undo_request(
+        self, id_: str | None, paths: Iterable[PathLike], scope: Scope | None, markers: bool
+    ) -> Request:
         from surefoot.files.undoing import UndoRequest
 
         if isinstance(paths, str):
             raise TypeError("paths must be a list of paths, not one string")
-        return UndoRequest(
-            self._open_site(), id_, [os.fspath(path) for path in paths], self._outbox_of
-        )
+        if scope not in (None, "operation", "turn", "conversation"):
+            raise ValueError("scope must be operation, turn or conversation")
+        site, listed = self._open_site(), [os.fspath(path) for path in paths]
+        if self._journal.has_snapshots():
+            from surefoot.capture.calls import Calls
+
+            Calls(self._journal, self.root).close_all()
+        return UndoRequest(site, id_, listed, scope, markers, self._outbox_of)
 
     def _outbox_of(self, change: str) -> tuple[list[dict[str, Any]], list[tuple[str, str]]]:
         if not self._journal.reader.operations_with_intent(f"outbox {change}"):
@@ -373,7 +430,7 @@ class Workspace:
         return on_undo(self._journal.reader, change)
 
     def _in_full(self, operation: Operation) -> Operation:
-        if operation.name in ("apply", "undo", "gc"):
+        if operation.name in ("apply", "undo", "gc", "run", "capture", "rollback"):
             return operation
         from surefoot.actions.views import describe
 
@@ -418,6 +475,19 @@ def verify_receipts(folder: PathLike) -> Verification:
     return verify(real)
 
 
+def revive_root(start: str) -> str:
+    """Where to start, if `start` was removed from a workspace whose state is safe elsewhere."""
+    if os.path.isdir(start) and os.stat(start).st_nlink:
+        return start
+    # A shell still knows the name of the folder that was removed under it.
+    here = os.getcwd() if os.stat(".").st_nlink else os.environ.get("PWD", "/")
+    path = os.path.realpath(os.path.join(here, start))
+    if (root := location.registered_root(path)) is None:
+        return start
+    os.makedirs(root, exist_ok=True)
+    return path if os.path.isdir(path) else root
+
+
 def _commands(commands: Iterable[str]) -> tuple[str, ...]:
     if isinstance(commands, str):
         raise TypeError(f"commands come in a list: [{commands!r}]")
@@ -432,7 +502,20 @@ def _commands(commands: Iterable[str]) -> tuple[str, ...]:
 def _collection(site: Site, attempt: Attempt) -> Contract:
     from surefoot.files.collecting import Collection
 
-    return Collection(site, attempt)
+    def drop_captured(before: int) -> int:
+        if not site.journal.has_snapshots():
+            return 0
+        from surefoot.capture.watching import drop_older
+
+        return drop_older(site.journal, site.root, before)
+
+    return Collection(site, drop_captured, attempt)
+
+
+def _captured_run(site: Site, roll_back: Callable[[str], Receipt], attempt: Attempt) -> Contract:
+    from surefoot.capture.running import CapturedRun
+
+    return CapturedRun(site, roll_back, attempt)
 
 
 def _sendable(action: object) -> Sendable:

@@ -1,11 +1,12 @@
 """Flushes on the rarer paths, which no scenario of the power-cut campaigns takes."""
 
 import errno
+import os
 import signal
 import time
 
 from harness.tracing import Traced, commit, swap_of
-from project import edit, write
+from project import edit, move, write
 
 CHANGE = edit("a.txt", "one", "ONE")
 
@@ -79,3 +80,26 @@ def test_a_days_receipts_are_flushed_before_the_next_days_begin(project):
             run, lambda c: c.changes_state and c.name == "openat" and ".jsonl" in c.paths[0]
         )
     assert flushed[-2:] == [str(today), str(today.parent)]
+
+
+def test_folders_that_are_made_or_removed_are_flushed_with_their_parents(project):
+    def flushed(*arguments):
+        with project.traced(*arguments) as run:
+            run.until(lambda call: call.name in ("mkdirat", "unlinkat") and "/a/b" in call.paths[0])
+            paths = flushed_before(run, commit)
+            assert run.finish().code == 0
+        return [os.path.relpath(path, project.root) for path in paths]
+
+    (project / "a").mkdir()
+    assert flushed("apply", project.plan(write("a/b/c/f", ""))) == ["a", "a/b", "a/b/c"]
+    assert flushed("undo") == ["a"]
+    (project / "a/b").mkdir()
+    project.run("run", "--", "rmdir", "a/b")
+    assert flushed("undo") == ["a", "a/b"]
+
+
+def test_a_staged_link_is_flushed_with_its_folder_before_it_is_dispatched(project):
+    (project / "link").symlink_to("nowhere")
+    with project.traced("apply", project.plan(move("link", "moved"))) as run:
+        run.until(lambda call: call.name == "symlinkat")
+        assert flushed_before(run, commit) == [str(project.state / "kept")]

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import BinaryIO
 
-from surefoot.cli.arguments import amount, text
+from surefoot.cli.arguments import amount, text, timeout
 from surefoot.cli.presenting import conclude, open_workspace, print_preview
 from surefoot.cli.terminal import Terminal
 from surefoot.core import limits
@@ -17,12 +17,6 @@ EXAMPLES = """examples:
   surefoot apply fix.patch --check 'pytest -q'
   surefoot apply plan.json --after 'ruff format app.py' --build 'mypy app.py'
   git diff main topic | surefoot apply - --dry-run"""
-
-
-def _timeout(value: str) -> float:
-    if not (seconds := amount(value)):
-        raise argparse.ArgumentTypeError("must be above 0")
-    return seconds
 
 
 def _key(value: str) -> str:
@@ -44,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--timeout",
         metavar="S",
-        type=_timeout,
+        type=timeout,
         default=limits.COMMAND_SECONDS,
         help="for each command (default: %(default)g)",
     )

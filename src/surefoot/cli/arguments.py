@@ -22,3 +22,9 @@ def amount(value: str) -> float:
     if not 0 <= number < math.inf:
         raise argparse.ArgumentTypeError("must be a number, 0 or more")
     return number
+
+
+def timeout(value: str) -> float:
+    if not (seconds := amount(value)):
+        raise argparse.ArgumentTypeError("must be above 0")
+    return seconds

@@ -14,6 +14,7 @@ from surefoot.journal.cancellation import Deferred
 
 VERBS = {
     "apply": "apply a patch or plan as one checked transaction",
+    "run": "run a command, and keep its changes only if it succeeds",
     "undo": "take back a change",
     "send": "make a request, push, command or email, never blindly twice",
     "status": "show what is running, or needs recovery or a person",

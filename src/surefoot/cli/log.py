@@ -1,6 +1,7 @@
 """List receipts, newest first. Times are UTC. Changes nothing."""
 
 import argparse
+import time
 
 from surefoot.cli import codes
 from surefoot.cli.presenting import label, open_workspace
@@ -8,8 +9,10 @@ from surefoot.cli.terminal import Terminal, inline
 
 EXAMPLES = """examples:
   surefoot log
-  surefoot log -n 100 --json"""
+  surefoot log -n 100 --json
+  surefoot log --turns --since 2h"""
 _NAMED_FILES = 3
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def count(value: str) -> int:
@@ -18,7 +21,25 @@ def count(value: str) -> int:
     return int(value)
 
 
+def moment(value: str) -> float:
+    from datetime import UTC, datetime
+
+    if value[-1:] in _SECONDS and value[:-1].isdecimal():
+        return max(0, time.time() - min(int(value[:-1]), 10**12) * _SECONDS[value[-1]])
+    try:
+        at = datetime.fromisoformat(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError("must be like 30m, 2h, 3d or 2030-01-31T14:00") from None
+    return max(0, at.replace(tzinfo=at.tzinfo or UTC).timestamp())
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--turns", action="store_true", help="list agents' turns, with prompt and files"
+    )
+    parser.add_argument(
+        "--since", metavar="WHEN", type=moment, default=0, help="a time, or 30m, 2h or 3d ago"
+    )
     parser.add_argument(
         "-n",
         "--limit",
@@ -29,9 +50,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace, terminal: Terminal) -> int:
+def _some(files: list[str], most: int) -> str:
+    return ", ".join(files[:most]) + (
+        f" and {len(files) - most:,} more" if len(files) > most else ""
+    )
+
+
+def _when(time_: str) -> str:
+    return time_[:19].replace("T", " ")
+
+
+def _list_turns(options: argparse.Namespace, terminal: Terminal) -> int:
+    from dataclasses import asdict
+
     with open_workspace(options, terminal) as workspace:
-        receipts = workspace.log(options.limit or None)
+        turns = workspace.turns(options.limit or None, since=options.since)
+    if terminal.as_json:
+        terminal.document({"turns": [asdict(turn) for turn in turns]})
+        return codes.DONE
+    for turn in turns:
+        heading = f"{turn.id}  {_when(turn.finished_at)}  {turn.agent}  {turn.conversation[:8]}"
+        terminal.say(terminal.paint("dim", inline(heading)))
+        terminal.say(f"  > {inline(' '.join(turn.prompt.split())[:200])}")
+        terminal.say(f"  {inline(_some(turn.files, 10))}")
+    terminal.say(
+        "Take one back with `surefoot undo ID --turn`." if turns else "No turn has changed files."
+    )
+    return codes.DONE
+
+
+def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    if options.turns:
+        return _list_turns(options, terminal)
+    with open_workspace(options, terminal) as workspace:
+        receipts = workspace.log(options.limit or None, since=options.since)
     if terminal.as_json:
         terminal.document(
             {
@@ -45,11 +97,9 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
         terminal.say("No receipts yet.")
     for receipt in receipts:
         files, what = receipt.files, receipt.reason.partition("\n")[0].partition(". ")[0]
-        if receipt.standing == "alive" and receipt.operation == "apply":
-            more = f" and {len(files) - _NAMED_FILES:,} more" if len(files) > _NAMED_FILES else ""
-            what = ", ".join(files[:_NAMED_FILES]) + more
-        when = receipt.finished_at[:19].replace("T", " ")
-        heading = terminal.paint("dim", inline(f"{receipt.id}  {when}"))
+        if receipt.standing == "alive" and receipt.operation in ("apply", "run", "capture"):
+            what = _some(files, _NAMED_FILES)
+        heading = terminal.paint("dim", inline(f"{receipt.id}  {_when(receipt.finished_at)}"))
         verdict = f"{label(terminal, receipt, 12)}  {receipt.summary:<13}"
         terminal.say(f"{heading}  {inline(receipt.operation):<9}  {verdict}  {inline(what)}")
     return codes.DONE

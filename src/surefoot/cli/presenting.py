@@ -77,6 +77,10 @@ def print_receipt(terminal: Terminal, receipt: Receipt, *, in_full: bool = False
     for path, cause in list((left | parked).items())[: None if in_full else _LISTED_FILES]:
         terminal.say(f"  {terminal.paint('red', '!')} {inline(f'{path} {cause}')}")
     print_kept(terminal, metadata.get("kept", ()))
+    for each in metadata.get("uncaptured", ()):
+        if each["changed"] or in_full:
+            text = inline(f"{each['path']} is not saved: it {each['why']}")
+            terminal.say(f"  {terminal.paint('yellow', '?')} {text}")
     terminal.say(block(receipt.reason))
 
 

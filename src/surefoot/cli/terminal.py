@@ -69,7 +69,9 @@ class Terminal:
             self.say(self.paint("bold" if in_header else _DIFF_COLOURS.get(line[:1], ""), line))
 
     def progress(self, stage: str, done: int, total: int) -> None:
-        if not self._shows_progress or time.monotonic() < self._next_progress:
+        if not stage:
+            self._write(None, b"")
+        if not stage or not self._shows_progress or time.monotonic() < self._next_progress:
             return
         self._next_progress = time.monotonic() + 0.1
         line = inline(f"{stage} {done:,}/{total:,}" if total else f"{stage} ...")

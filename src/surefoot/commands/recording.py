@@ -19,6 +19,11 @@ class CommandFailed(SurefootError):
     pass
 
 
+def environment_for(attempt: Attempt) -> dict[str, str]:
+    waiting = f"{os.environ.get(WAITING_VARIABLE, '')} {attempt.id}".strip()
+    return {**os.environ, WAITING_VARIABLE: waiting}
+
+
 def run_recorded(
     attempt: Attempt,
     kind: CommandKind,
@@ -38,12 +43,9 @@ def run_recorded(
     cancellation.check()
     attempt.note("command-started", {"kind": kind, "cmd": command})
     attempt.commit()
-    waiting = f"{os.environ.get(WAITING_VARIABLE, '')} {attempt.id}".strip()
     output, started, code, status = Output(), time.monotonic(), None, "failed"
     try:
-        code = run(
-            command, folder, {**os.environ, WAITING_VARIABLE: waiting}, timeout, output, tick
-        )
+        code = run(command, folder, environment_for(attempt), timeout, output, tick)
         status = "timeout" if code is None else "failed" if code else "ok"
     finally:
         duration_ms = round((time.monotonic() - started) * 1000)

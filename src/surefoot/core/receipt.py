@@ -23,7 +23,7 @@ SUMMARIES = {
 class CommandRecord(TypedDict):
     """One run of a `before`, `after`, `build` or `check` command."""
 
-    kind: Literal["sh_before", "sh_after", "build", "check"]
+    kind: Literal["sh_before", "sh_after", "build", "check", "run"]
     cmd: str
     template_path: str | None
     target: str | None

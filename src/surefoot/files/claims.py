@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from surefoot.core.operations import Operation
-from surefoot.files.evidence import KIND, read_evidence
+from surefoot.files.evidence import CAPTURE, KIND, entries_of
 from surefoot.files.tree import parent_of
 from surefoot.journal.lifecycle import Blocked
 from surefoot.journal.reading import Reader
@@ -51,7 +51,9 @@ class Claims:
     ) -> None:
         """Raises Blocked for the first of `others` that has, or has had, a part of the claim."""
         for other in others:
-            if other.kind != KIND or not (dispatched := self._of(reader, other)):
+            # A run's files are known only afterwards, so it claims them only if it is parked.
+            claims = other.kind == KIND or (other.kind == CAPTURE and other.needs_person)
+            if not claims or not (dispatched := self._of(reader, other)):
                 continue
             if intent is not None and other.intent == intent:
                 raise Blocked(other, "The key")
@@ -60,8 +62,9 @@ class Claims:
 
     def _of(self, reader: Reader, operation: Operation) -> Claim | None:
         claim = self._known.get(operation.id)
-        if claim is None and (evidence := read_evidence(reader.history(operation.id))):
-            claim = Claim([entry.path for entry in evidence["entries"] if not entry.is_folder])
+        events = [] if claim else reader.history(operation.id)
+        if any(event.type == "prepared" for event in events):
+            claim = Claim([entry.path for entry in entries_of(events) if not entry.is_folder])
             self.remember(operation.id, claim)
         elif claim is None and operation.state == "corrupt":
             raise Blocked(operation, "Possibly any file")

@@ -1,6 +1,7 @@
 """`gc`: drops the images and displaced files of old, settled operations. Events always stay."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
@@ -26,7 +27,8 @@ KIND = "gc"
 class Collection:
     """T1 records the cut-off first, so that a missing image is never mistaken for damage."""
 
-    def __init__(self, site: Site, attempt: Attempt) -> None:
+    def __init__(self, site: Site, drop_captured: Callable[[int], int], attempt: Attempt) -> None:
+        self._drop_captured = drop_captured
         self._site = site
         self._attempt = attempt
         self._operations = self._bytes = 0
@@ -54,6 +56,7 @@ class Collection:
             seqs = [seq for seq, _ in doomed[start : start + 1000]]
             journal.database.write(partial(writing.drop_bundles, seqs=seqs), may_use_reserve=True)
         self._bytes += sum(size for _, size in doomed)
+        self._bytes += self._drop_captured(self._attempt.call["before"])
         return self._settlement(None)
 
     def abandon(self, error: BaseException) -> Settlement:

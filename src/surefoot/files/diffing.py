@@ -48,6 +48,14 @@ def render(
     return b"diff --git %s %s\n%s" % (left, right, body) if body else b""
 
 
+def render_hidden(path: str) -> bytes:
+    left, right = (quote(side + os.fsencode(path)) for side in (b"a/", b"b/"))
+    return b"diff --git %s %s\nIts content is not shown: it is ignored, or may be secret\n" % (
+        left,
+        right,
+    )
+
+
 def _mode_lines(before: Version | None, after: Version | None) -> bytes:
     if before is None:
         return b"new file mode %o\n" % _git_mode(after) if after else b""

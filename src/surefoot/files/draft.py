@@ -38,7 +38,8 @@ class Draft:
         self._names: dict[str, set[str]] = {}  # planned in each folder; complete once listed
         self._listed: set[str] = set()
         self._found: dict[str, Version | None] = {}  # everything read from the disk
-        self.overrides_read_only = False
+        # What is being taken back may itself have made a file read-only, or linked to it.
+        self.is_restoring = False
 
     def locate(self, path: str, *, follow: bool = True, from_root: bool = False) -> str:
         target = self._locator.locate(path, follow, from_root)
@@ -124,6 +125,10 @@ class Draft:
         self._plan(target, present, None)
         return True
 
+    def set_folder_mode(self, target: str, mode: int) -> None:
+        if (present := self.version(target)) and present.mode != mode:
+            self._planned[target] = present._replace(mode=mode, masked=False)
+
     def keep(self, target: str) -> None:
         """Make `target` part of the change as it is."""
         self._planned[target] = self.version(target)
@@ -146,7 +151,7 @@ class Draft:
         for target in sorted(self._planned):
             before, after = self._found[target], self._planned[target]
             if before and before.kind == "folder":
-                if after and after.kind == "folder":
+                if after and after.kind == "folder" and (after.masked or after.mode == before.mode):
                     continue
                 before = self._loader.load_folder(target)
             elif before and after and after.masked and after.kind == before.kind:
@@ -200,6 +205,6 @@ class Draft:
 
     def _object(self, target: str) -> None:
         code, cause = self._loader.objections[target]
-        if not (code == "read-only" and self.overrides_read_only):
+        if not (code in ("read-only", "hard-link") and self.is_restoring):
             shown = self._shown(target)
             raise Refused(code, f"{shown} {cause}.", shown)

@@ -1,13 +1,14 @@
 """What the journal holds about a file transaction: all that recovery may rely on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypedDict
 
 from surefoot.core.errors import CorruptState
-from surefoot.core.events import Event, decode, facts, notes
+from surefoot.core.events import Body, Event, decode, facts, notes
 from surefoot.files.versions import Version, same
 
 KIND = "files"
+CAPTURE = "capture"  # files that another program changed, as snapshots saw it
 PROTOCOL = 1
 
 
@@ -66,3 +67,23 @@ def read_evidence(events: Sequence[Event]) -> Evidence | None:
                 entries[index] = entries[index]._replace(after=after)
         return evidence
     return None
+
+
+def captured_entries(captured: Iterable[Body]) -> list[Entry]:
+    """In path order. A path has several, oldest first, if another operation came between."""
+    return [entry for note in captured for entry in decode(note["entries"], list[Entry])]
+
+
+def net_effect(entries: Iterable[Entry]) -> list[Entry]:
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        earlier = first.get(entry.path)
+        first[entry.path] = earlier._replace(after=entry.after) if earlier else entry
+    return list(first.values())
+
+
+def entries_of(events: Sequence[Event]) -> list[Entry]:
+    if events[0].kind == CAPTURE:
+        return captured_entries(notes(events, "captured"))
+    evidence = read_evidence(events) if events[0].kind == KIND else None
+    return evidence["entries"] if evidence else []

@@ -4,12 +4,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from surefoot.core.errors import CorruptState, Refused
-from surefoot.files.evidence import KIND, leaf
+from surefoot.files.evidence import CAPTURE, KIND, leaf
 from surefoot.files.history import Past
 from surefoot.files.probing import probe
 from surefoot.files.reporting import guarantee_name
 from surefoot.files.site import Site
 from surefoot.journal import auditing
+from surefoot.journal.shelf import Shelf
 from surefoot.journal.verifying import verify_receipts
 
 
@@ -42,6 +43,9 @@ def examine(site: Site, rebuild: bool) -> Diagnosis:
             verdict = verify_receipts(site.journal)
             if not verdict.ok:
                 problems.append(f"Receipts: {verdict.problem}. See `surefoot receipts verify`.")
+            if site.journal.has_snapshots():
+                with closing(Shelf(site.journal.folder, create=False)) as shelf:
+                    problems += shelf.problems()
             _examine_images(site, problems, kept)
     except CorruptState as damage:
         problems.append(damage.message.removesuffix(" Run `surefoot doctor`."))
@@ -50,7 +54,7 @@ def examine(site: Site, rebuild: bool) -> Diagnosis:
 
 def _examine_images(site: Site, problems: list[str], kept: list[dict[str, str]]) -> None:
     for operation in site.journal.reader.newest_first():
-        if operation.kind != KIND or operation.state not in ("completed", "parked"):
+        if operation.kind not in (KIND, CAPTURE) or operation.state not in ("completed", "parked"):
             continue
         site.announce(f"checking {operation.id}")
         with closing(Past(site, operation.id)) as past:

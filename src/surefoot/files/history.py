@@ -1,6 +1,6 @@
 """A past file operation, read back from the journal and checked by the resolver."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from surefoot.core import limits
 from surefoot.core.errors import CorruptState, Refused
@@ -8,17 +8,20 @@ from surefoot.core.events import facts
 from surefoot.core.operations import summarise
 from surefoot.core.receipt import Receipt
 from surefoot.core.resolver import resolve
-from surefoot.files.diffing import render
-from surefoot.files.evidence import KIND, Entry, leaf, read_evidence
-from surefoot.files.locating import fault_in
+from surefoot.files.diffing import render, render_hidden
+from surefoot.files.evidence import CAPTURE, Entry, entries_of, leaf
+from surefoot.files.paths import fault_in
 from surefoot.files.site import Site
 from surefoot.files.store import Store
 from surefoot.files.versions import Version
+from surefoot.journal.shelf import Shelf
 
 Content = Callable[[Version, str], Iterable[bytes]]
 
 
-def combined_diff(entries: Iterable[Entry], content: Content) -> bytes:
+def combined_diff(
+    entries: Iterable[Entry], content: Content, private: Container[str] = ()
+) -> bytes:
     def load(version: Version | None, path: str) -> bytes | None:
         if version is None or version.size > limits.EDIT_BYTES:
             return None
@@ -27,7 +30,9 @@ def combined_diff(entries: Iterable[Entry], content: Content) -> bytes:
     parts = []
     for entry in entries:
         path, before, after = entry.path, leaf(entry.before), leaf(entry.after)
-        if entry.changes and not entry.is_folder:
+        if entry.changes and not entry.is_folder and path in private:
+            parts.append(render_hidden(path))
+        elif entry.changes and not entry.is_folder:
             parts.append(render(path, before, after, load(before, path), load(after, path)))
     return b"".join(parts)
 
@@ -39,6 +44,7 @@ class Past:
         self.events = site.journal.reader.history(id_)
         self.operation = summarise(self.events)
         self.store = Store(site, self.operation.owner, id_)
+        self._shelf: Shelf | None = None
 
     def require_intact(self) -> None:
         if self.operation.state == "corrupt":
@@ -52,8 +58,7 @@ class Past:
         return next((Receipt(body["line"]) for body in facts(self.events, "receipt")), None)
 
     def entries(self) -> list[Entry]:
-        evidence = read_evidence(self.events) if self.operation.kind == KIND else None
-        return evidence["entries"] if evidence else []
+        return entries_of(self.events)
 
     def trusted_entries(self) -> list[Entry]:
         """For a caller that will touch the disk by them."""
@@ -67,6 +72,10 @@ class Past:
         return entries
 
     def content(self, version: Version, path: str) -> Iterable[bytes]:
+        if self.operation.kind == CAPTURE:
+            self._shelf = self._shelf or Shelf(self._site.journal.folder, create=False)
+            yield from self._shelf.content(version.sha256, path)
+            return
         try:
             yield from self.store.content(version, path)
         except Refused:
@@ -80,13 +89,16 @@ class Past:
         state = self._site.state_inside
         return [
             {"path": entry.path, "file": file}
-            for index, entry in enumerate(self.entries())
+            for index, entry in enumerate(self.entries() if self.operation.kind != CAPTURE else ())
             if not entry.is_folder and not (entry.beside and fault_in(entry.beside, state))
             for file in self.store.strays(index, entry)
         ]
 
     def close(self) -> None:
         self.store.close()
+        shelf, self._shelf = self._shelf, None
+        if shelf:
+            shelf.close()
 
     def _collected_before(self) -> int:
         reader = self._site.journal.reader

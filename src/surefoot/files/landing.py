@@ -33,11 +33,13 @@ def cause_of(error: Exception) -> str:
 
 
 class Landing:
-    def __init__(self, store: Store, entries: list[Entry], *, recovering: bool) -> None:
+    def __init__(
+        self, store: Store, entries: list[Entry], *, recovering: bool, restores: bool
+    ) -> None:
         self._store = store
         self._entries = entries
         self._recovering = recovering
-        self._swapper = Swapper(store)
+        self._swapper = Swapper(store, may_split_links=restores)
         self._displaced: set[int] = set()  # slots whose file has been in the workspace
         self.findings = Findings(recovered=recovering)
 
@@ -166,7 +168,7 @@ class Landing:
             # Anything else there is the displaced file with a late write in it, which goes back.
             if wanted is not None:
                 if held is None:
-                    restage(self._store, index, step, wanted, Flusher(self._store.tree, False))
+                    restage(self._store, index, step, wanted)
                 freshen(self._store.slot(index, step))
         except (OSError, SurefootError) as error:
             self.findings.parked[index] = cause_of(error)

@@ -4,25 +4,13 @@ import os
 from collections.abc import Callable
 
 from surefoot.core.errors import Refused
+from surefoot.files.paths import fault_in
 from surefoot.files.site import Site
 
 _MOST_LINKS = 40
 _NAME_BYTES = 255
 _PATH_BYTES = 4095
 _MOST_DEPTH = 200
-_OFF_LIMITS = (".git", ".surefoot")
-
-
-def fault_in(target: str, state: str | None) -> str | None:
-    """Why a root-relative path may not be changed. Evidence is held to this too."""
-    for name in target.split("/"):
-        if name in ("", ".", "..") or "\0" in name:
-            return "is not a plain path inside the workspace"
-        if name[0] == "." and name.lower() in _OFF_LIMITS:
-            return f"is in {name}, which Surefoot never changes"
-    if state is not None and f"{target}/".startswith(f"{state}/"):
-        return "is in Surefoot's state folder"
-    return None
 
 
 def _check_spelling(path: str) -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 from surefoot.core.errors import Refused
 from surefoot.core.events import Body
 from surefoot.files.draft import Draft
-from surefoot.files.evidence import KIND
+from surefoot.files.evidence import CAPTURE, KIND, net_effect
 from surefoot.files.history import Past
 from surefoot.files.requests import Request
 from surefoot.files.site import Site
@@ -35,14 +35,14 @@ class ResolveRequest(Request):
 
     def plan(self, draft: Draft) -> Body:
         with closing(Past(self._site, self._id)) as past:
-            if past.operation.kind != KIND and past.operation.open:
+            if past.operation.kind not in (KIND, CAPTURE) and past.operation.open:
                 message = f"{past.id} is no file change. See `surefoot status` for its way out."
                 raise Refused("not-parked", message)
             if not past.operation.needs_person:
                 raise Refused("not-parked", f"{past.id} is not parked. See `surefoot status`.")
             if self._choice != "keep":
                 forward = self._choice == "finish"
-                entries = [entry for entry in past.trusted_entries() if entry.changes]
+                entries = [entry for entry in net_effect(past.trusted_entries()) if entry.changes]
                 restore(draft, past, [(e.path, e.after if forward else e.before) for e in entries])
             strays = past.strays() if past.operation.state == "parked" else []
         return {

@@ -7,6 +7,7 @@ from surefoot.core.events import Body
 from surefoot.files import syscalls
 from surefoot.files.tree import FOLDER_FLAGS, Tree, parent_of
 from surefoot.journal.journal import Journal
+from surefoot.journal.location import own_git_state
 
 Progress = Callable[[str, int, int], None]
 
@@ -24,10 +25,9 @@ class Site:
         self.progress: Progress = progress or (lambda stage, done, total: None)
         inside = os.path.relpath(journal.folder, root)
         self.state_inside = None if inside.partition("/")[0] == ".." else inside
-        self._state_may_be_shared = not self.state_inside and "SUREFOOT_STATE" in os.environ
+        self._state_may_be_shared = not self.state_inside and journal.folder != own_git_state(root)
         self.root_fd = os.open(root, FOLDER_FLAGS)
-        self._status = os.fstat(self.root_fd)
-        self.identity = (self._status.st_ino, syscalls.extended(self.root_fd).born_ns)
+        self._identify()
         self._kept_mount: tuple[int, int] | None = None
 
     @property
@@ -47,6 +47,19 @@ class Site:
             or evidence.get("folder") == self.root
             or evidence.get("root") == list(self.identity)
         )
+
+    def follow_root(self) -> None:
+        """A command may have removed the root, or made it anew. It is made again if it is gone."""
+        if not os.fstat(self.root_fd).st_nlink:
+            os.makedirs(self.root, exist_ok=True)
+            fresh = os.open(self.root, FOLDER_FLAGS)
+            os.dup2(fresh, self.root_fd, inheritable=False)
+            os.close(fresh)
+            self._identify()
+
+    def _identify(self) -> None:
+        self._status = os.fstat(self.root_fd)
+        self.identity = (self._status.st_ino, syscalls.extended(self.root_fd).born_ns)
 
     def is_root(self, absolute: str) -> bool:
         try:

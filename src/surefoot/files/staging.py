@@ -109,13 +109,13 @@ def _anchor(path: str, made_or_removed: set[str]) -> str:
     return folder
 
 
-def restage(store: Store, index: int, entry: Entry, version: Version, flusher: Flusher) -> None:
+def restage(store: Store, index: int, entry: Entry, version: Version) -> None:
     """Fill an empty slot from the saved image. After T1 a slot never holds half a file."""
     slot = store.slot(index, entry)
     unfinished = slot.plus(UNFINISHED)
     try:
-        write_slot(unfinished, entry, version, store.content(version, entry.path), flusher, None)
-        flusher.finish()
+        content = store.content(version, entry.path)
+        write_slot(unfinished, entry, version, content, Flusher(store.tree, bulk=False), None)
         put(unfinished, store.slot(index, entry))
     except BaseException:
         with suppress(OSError):

@@ -5,6 +5,7 @@ Going backward is the same with each entry reversed, since the slot then holds t
 
 import errno
 import os
+import stat
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -31,7 +32,8 @@ _PATH_TAKEN = (errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENO
 
 
 class Swapper:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, may_split_links: bool) -> None:
+        self._may_split_links = may_split_links
         self._store = store
         self._tree = store.tree
         self._held: deque[tuple[int, Entry, Hold]] = deque()
@@ -58,9 +60,12 @@ class Swapper:
         removals = [step for step in files if leaf(step[1].after) is None]
         arrivals = [step for step in files if leaf(step[1].after) is not None]
         work = [(self._swap, step) for step in removals]
-        work += [(self._remove_folder, s) for s in reversed(folders) if _is_folder(s[1].before)]
-        work += [(self._make_folder, step) for step in folders if _is_folder(step[1].after)]
+        old = [step for step in reversed(folders) if _is_folder(step[1].before)]
+        new = [step for step in folders if _is_folder(step[1].after)]
+        work += [(self._remove_folder, step) for step in old if not _is_folder(step[1].after)]
+        work += [(self._make_folder, step) for step in new if not _is_folder(step[1].before)]
         work += [(self._swap, step) for step in arrivals]
+        work += [(self._set_folder_mode, step) for step in reversed(new)]
         try:
             for path in also_flush:
                 with suppress(FileNotFoundError, NotADirectoryError):
@@ -103,7 +108,11 @@ class Swapper:
             if hold.wanted_by_a_writer():
                 raise changed()
             # Going back, the other name keeps the content that it was linked to.
-            if hold.status and hold.status.st_nlink > 1 and not self._persevering:
+            if (
+                hold.status
+                and hold.status.st_nlink > 1
+                and not (self._persevering or self._may_split_links)
+            ):
                 raise Conflict("was given a hard link by another process")
             self.leased &= hold.leased or expected.kind == "link"
             self.touched.add(index)
@@ -168,7 +177,7 @@ class Swapper:
 
     def _make_folder(self, index: int, entry: Entry, flusher: Flusher) -> None:
         assert entry.after is not None
-        mode, metadata = entry.after.mode, entry.after.metadata
+        mode, metadata = entry.after.mode | 0o700, entry.after.metadata  # until it is filled
         if entry.before is not None:
             self._release_all()  # nor where a folder has come
         folder, name = self._tree.parent(entry.path)
@@ -182,6 +191,20 @@ class Swapper:
             # Git would not care; an owner that we may not give is no reason to lose the files.
             with suppress(PermissionError):
                 give_metadata(made, mode, metadata)
+
+    def _set_folder_mode(self, index: int, entry: Entry, flusher: Flusher) -> None:
+        assert entry.after is not None
+        was = (
+            entry.before.mode
+            if entry.before and _is_folder(entry.before)
+            else entry.after.mode | 0o700
+        )
+        if was != entry.after.mode and not entry.after.masked:
+            folder = self._tree.only(entry.path)
+            self._will_flush(entry.path, flusher)
+            if stat.S_IMODE(os.fstat(folder).st_mode) == was:  # or it is somebody else's choice
+                self.touched.add(index)
+                os.fchmod(folder, entry.after.mode)
 
     def _places(self, index: int, entry: Entry) -> tuple[Place, Place]:
         return Place(*self._tree.parent(entry.path)), self._store.slot(index, entry)

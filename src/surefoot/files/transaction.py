@@ -14,7 +14,7 @@ from surefoot.files import decisions
 from surefoot.files.claims import Claims
 from surefoot.files.evidence import PROTOCOL, Entry, Evidence, read_evidence
 from surefoot.files.landing import Landing
-from surefoot.files.locating import fault_in
+from surefoot.files.paths import fault_in
 from surefoot.files.preparing import Preparation
 from surefoot.files.reporting import Findings, Report, as_cause
 from surefoot.files.requests import Commands, Request
@@ -53,7 +53,7 @@ class FileTransaction:
 
     def execute(self) -> Settlement:
         assert self._commands is not None
-        self._landing = landing = Landing(self._store, self._entries, recovering=False)
+        self._landing = landing = self._new_landing(recovering=False)
         with closing(self._store):
             landing.write()
             self._written_at = time.time_ns()
@@ -70,7 +70,7 @@ class FileTransaction:
         cause = as_cause(error)
         if not self._attempt.dispatched:
             return self._report().refused(cause)
-        landing = self._landing or Landing(self._store, self._entries, recovering=False)
+        landing = self._landing or self._new_landing(recovering=False)
         return self._roll_back(landing, cause)
 
     def observe(self) -> Settlement:
@@ -84,7 +84,7 @@ class FileTransaction:
             findings.parked = dict.fromkeys(range(len(self._entries)), objection)
             if findings.parked:
                 return self._report().not_kept(self._entries, findings, None)
-        landing = Landing(self._store, self._entries, recovering=True)
+        landing = self._new_landing(recovering=True)
         aborted = self._attempt.notes("aborted")
         had_turned_back = bool(aborted) or self._store.is_marked_aborted()
         if decisions.direction(evidence["checked"], had_turned_back) == "backward":
@@ -101,6 +101,10 @@ class FileTransaction:
         if landing.findings.parked:
             return self._report().not_kept(self._entries, landing.findings, None)
         return self._report().kept(self._entries, landing.findings)
+
+    def _new_landing(self, *, recovering: bool) -> Landing:
+        restores = self._attempt.call["name"] != "apply"
+        return Landing(self._store, self._entries, recovering=recovering, restores=restores)
 
     def _roll_back(self, landing: Landing, cause: SurefootError) -> Settlement:
         if not self._attempt.notes("aborted"):

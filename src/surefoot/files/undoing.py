@@ -1,25 +1,31 @@
-"""The request to undo: a new transaction from an old one's after state to its before state."""
+"""The request to undo: a new transaction from old ones' after states to their before states."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
+from surefoot.core import limits
 from surefoot.core.errors import Refused
-from surefoot.core.events import Body
-from surefoot.core.operations import Operation
+from surefoot.core.events import Body, facts, notes
+from surefoot.core.receipt import Receipt
+from surefoot.files import git
+from surefoot.files.choosing import Chosen, Scope, choose
 from surefoot.files.draft import Draft
-from surefoot.files.evidence import KIND, Entry, leaf
+from surefoot.files.evidence import Entry, leaf
 from surefoot.files.history import Past
 from surefoot.files.requests import Request
 from surefoot.files.site import Site
 from surefoot.files.versions import Version
+from surefoot.journal import cancellation
 
-# A parked change that a person finished or accepted is in effect too.
-_IN_EFFECT = ("alive", "finished", "accepted")
+OutboxOf = Callable[[str], tuple[list[Body], list[tuple[str, str]]]]
+_WAIT_SECONDS = 30  # recovery may be holding its lock
+_SHOWN_PATHS, _SHOWN_LINES = 5, 40
 
 
 def restore(draft: Draft, past: Past, wanted: Sequence[tuple[str, Version | None]]) -> None:
     """Plan for each path, in path order, to hold a version from `past`."""
-    draft.overrides_read_only = True  # the change itself may have made it so
+    draft.is_restoring = True
     for path, version in reversed(wanted):
         present = draft.version(path)
         if leaf(present) and leaf(version) is None:
@@ -27,17 +33,91 @@ def restore(draft: Draft, past: Past, wanted: Sequence[tuple[str, Version | None
         elif present and present.kind == "folder" and (version is None or leaf(version)):
             draft.remove_folder(path)
     for path, version in wanted:
-        present = draft.version(path)
+        present, version = draft.version(path), _within_our_rights(version)
         if version is None:
             if present is None:
                 draft.keep(path)
         elif version.kind == "folder":
             if present is None:
                 draft.place(path, version)
+            elif present.kind == "folder" and not version.masked:
+                draft.set_folder_mode(path, version.mode)
         elif present and present[:3] == version[:3]:
             draft.place(path, version)
         else:
             draft.bring(path, version, past.content(version, path))
+
+
+def _within_our_rights(version: Version | None) -> Version | None:
+    """A command can remove another user's file. It is better back as ours than not at all."""
+    if version is None or version.metadata is None or not os.geteuid():
+        return version
+    uid, gid, _ = version.metadata
+    if uid == os.geteuid() and gid in (os.getegid(), *os.getgroups()):
+        return version
+    return version._replace(metadata=None, mode=version.mode & 0o1777)
+
+
+class _Reversal:
+    """Takes operations back in a draft, newest first, merging with what was done since."""
+
+    def __init__(self, site: Site, draft: Draft) -> None:
+        self._site = site
+        self._draft = draft
+        self._merged: list[tuple[str, Version, bytes]] = []
+        self.overlaps: dict[str, bytes] = {}  # with conflict markers, if it is text
+
+    def take_back(self, past: Past, entries: list[Entry]) -> None:
+        with closing(past):
+            for stretch in _one_for_each_path(entries):
+                restore(self._draft, past, [(e.path, self._goal(past, e)) for e in stretch])
+                while self._merged:
+                    path, like, content = self._merged.pop()
+                    self._draft.write(path, content, like=like)
+
+    def explain(self) -> str:
+        shown = sorted(self.overlaps)[:_SHOWN_PATHS]
+        private = git.private_among(self._site.root, shown)
+        more = f" and {len(self.overlaps) - len(shown):,} more" * (len(self.overlaps) > len(shown))
+        texts = [
+            f"\n{p}:\n{_marked_lines(self.overlaps[p])}"
+            for p in shown
+            if self.overlaps[p] and p not in private
+        ]
+        return (
+            f"Later work overlaps with this in {', '.join(shown)}{more}. Undo that first, undo "
+            f"only other paths with `-- PATH...`, or pass --markers.{''.join(texts)}"
+        )
+
+    def _goal(self, past: Past, entry: Entry) -> Version | None:
+        """The before state, with any later change of mode, owner or attributes left in place."""
+        present = self._draft.version(entry.path)
+        now, before, after = leaf(present), entry.before, leaf(entry.after)
+        if entry.is_folder:
+            changed_since = present and entry.after and before and present.mode != entry.after.mode
+            return present if now or changed_since or (present and not entry.after) else before
+        if now and before and after and now.kind == before.kind == after.kind:
+            before = before._replace(
+                mode=before.mode if now.mode == after.mode else now.mode,
+                metadata=before.metadata if now.metadata == after.metadata else now.metadata,
+            )
+        if _content(now) in (_content(after), _content(leaf(before))):
+            return before
+        if before and after and _content(before) == _content(after):  # only its mode had changed
+            return now._replace(mode=before.mode) if now and now.kind == "file" else present
+        self._merge(past, entry.path, now, after, before)
+        return present
+
+    def _merge(self, past: Past, path: str, *versions: Version | None) -> None:
+        files = [v for v in versions if v and v.kind == "file" and v.size <= limits.EDIT_BYTES]
+        merged = None
+        if len(files) == len(versions):
+            left, wanted = (b"".join(past.content(version, path)) for version in files[1:])
+            merged = git.merge(self._draft.read(files[0], path), left, wanted, past.id)
+        if merged is None or merged[1]:
+            self.overlaps[path] = merged[0] if merged else b""
+        if merged is not None:
+            self._merged.append((path, files[2], merged[0]))
 
 
 class UndoRequest(Request):
@@ -46,63 +126,38 @@ class UndoRequest(Request):
         site: Site,
         id_: str | None,
         paths: Sequence[str],
-        outbox_of: Callable[[str], tuple[list[Body], list[tuple[str, str]]]],
+        scope: Scope | None,
+        markers: bool,
+        outbox_of: OutboxOf,
     ) -> None:
         super().__init__({"name": "undo"})
         self._site = site
         self._id = id_
         self._paths = paths
+        self._scope = scope
+        self._markers = markers
         self._outbox_of = outbox_of
 
     def plan(self, draft: Draft) -> Body:
         within = [draft.locate_folder_or_file(path) for path in self._paths]
-        past, entries = self._choose(within)
-        with closing(past):
-            restore(draft, past, [(entry.path, _goal(draft, past, entry)) for entry in entries])
-            details: Body = {"undoes": past.id, "kept": past.strays()}
-        reason = f"Undid {past.id}."
-        sent, dropped = self._outbox_of(past.id)
+        if self._id is None:
+            self._stop_if_recovery_went_back()
+        if not (chosen := choose(self._site, self._id, self._scope, within)):
+            what = f"{self._id} has" if self._id else "There is"
+            where = f" in {', '.join(self._paths)}" if self._paths else ""
+            message = f"{what} nothing left to undo{where}. See `surefoot log`."
+            raise Refused("nothing-to-undo", message)
+        prepared = _take_back(self._site, draft, chosen, within, self._markers)
+        sent, prepared["releases"] = self._outbox_of(chosen[0].past.id)
         if sent:
-            details["sent"] = sent
+            prepared["details"]["sent"] = sent
             listed = ", ".join(
                 f"{each['action']} ({each['id']}, {each['outcome']})" for each in sent
             )
-            reason += f" What it sent cannot be taken back: {listed}."
-        return {"subject": past.id, "reason": reason, "details": details, "releases": dropped}
-
-    def _choose(self, within: list[str]) -> tuple[Past, list[Entry]]:
-        """Walks back through history, counting each undo that has not itself been undone."""
-        reader = self._site.journal.reader
-        chosen = self._named()
-        undone: dict[str, set[str]] = {}
-        if chosen is None:
-            self._stop_if_recovery_went_back()
-        for operation in reader.newest_first():
-            is_chosen = chosen is not None and operation.id == chosen.id
-            if operation.kind != KIND or (chosen and not is_chosen and operation.name != "undo"):
-                continue
-            if operation.state == "not-dispatched":
-                continue
-            past = Past(self._site, operation.id)
-            if not past.is_of_this_workspace():
-                continue
-            if chosen is None and past.operation.needs_person and not within:
-                past.require_intact()
-                message = f"The newest change, {past.id}, is parked. See `surefoot status`."
-                raise Refused("unsettled", message)
-            if past.operation.result not in _IN_EFFECT:
-                continue
-            gone = undone.get(operation.id, ())
-            entries = [entry for entry in past.trusted_entries() if entry.path not in gone]
-            if operation.name == "undo" and not is_chosen:
-                undone.setdefault(operation.subject or "", set()).update(e.path for e in entries)
-            elif selected := _select(entries, within):
-                return past, selected
-            elif is_chosen:
-                break
-        what = f"{chosen.id} has" if chosen else "There is"
-        where = f" in {', '.join(self._paths)}" if self._paths else ""
-        raise Refused("nothing-to-undo", f"{what} nothing left to undo{where}. See `surefoot log`.")
+            prepared["reason"] += f" What it sent cannot be taken back: {listed}."
+        for earlier in facts(chosen[-1].past.events, "prepared"):
+            prepared["reason"] += git.describe_move(earlier.get("head"), git.head(self._site.root))
+        return prepared
 
     def _stop_if_recovery_went_back(self) -> None:
         """The caller most likely meant that change, not the one before it."""
@@ -114,55 +169,77 @@ class UndoRequest(Request):
                     "`surefoot undo` again to go further back.",
                 )
 
-    def _named(self) -> Operation | None:
-        if self._id is None:
-            return None
-        past = Past(self._site, self._site.journal.reader.complete_id(self._id))
-        past.require_intact()
-        if past.operation.open:
-            message = f"{past.id} is not settled, so it cannot be undone. See `surefoot status`."
-            raise Refused("unsettled", message)
-        in_effect = past.operation.kind == KIND and past.operation.result in _IN_EFFECT
-        if not (in_effect and past.is_of_this_workspace()):
-            raise Refused("nothing-to-undo", f"{past.id} left no change in the workspace.")
-        return past.operation
+
+class RollbackRequest(Request):
+    """Takes back a run that has not settled, because it or a check failed."""
+
+    def __init__(self, site: Site, id_: str) -> None:
+        super().__init__({"name": "rollback", "intent": f"rollback {id_}"})
+        self._site = site
+        self._id = id_
+
+    def plan(self, draft: Draft) -> Body:
+        past = Past(self._site, self._id)
+        return _take_back(self._site, draft, [Chosen(past, past.trusted_entries())], [], False)
 
 
-def _select(entries: list[Entry], within: list[str]) -> list[Entry]:
-    """The changed files at or under those paths, with the folders that go with them."""
-
-    def is_under(path: str, folder: str) -> bool:
-        return not folder or f"{path}/".startswith(f"{folder}/")
-
-    changed = [entry for entry in entries if entry.changes]
-    if within:
-        changed = [
-            entry
-            for entry in changed
-            for path in [entry.path]
-            if any(is_under(path, w) or (entry.is_folder and is_under(w, path)) for w in within)
-        ]
-    return changed if any(not entry.is_folder for entry in changed) else []
+def roll_back(site: Site, id_: str, perform: Callable[[Body, Request, float], Receipt]) -> Receipt:
+    """Once: after a crash, the rollback may already have been made."""
+    request, reader = RollbackRequest(site, id_), site.journal.reader
+    for earlier in reader.operations_with_intent(request.call["intent"]):
+        if earlier.result == "alive" and (receipt := Past(site, earlier.id).receipt()):
+            return receipt
+    with cancellation.postponed():
+        return perform(request.call, request, _WAIT_SECONDS)
 
 
-def _goal(draft: Draft, past: Past, entry: Entry) -> Version | None:
-    """The before state, with any later change of mode, owner or attributes left in place."""
-    now, before, after = leaf(draft.version(entry.path)), entry.before, leaf(entry.after)
-    if entry.is_folder:
-        return now or before
-    if not any(_content(now) == _content(version) for version in (after, leaf(before))):
-        raise Refused(
-            "changed-since",
-            f"{entry.path} has changed since {past.id}, and undoing would overwrite that. Undo the "
-            f"later change first, or undo only other paths: `surefoot undo {past.id} -- PATH...`.",
-            entry.path,
+def _take_back(
+    site: Site, draft: Draft, chosen: list[Chosen], within: list[str], markers: bool
+) -> Body:
+    reversal, ids = _Reversal(site, draft), [each.past.id for each in chosen]
+    for past, entries in chosen:
+        reversal.take_back(past, entries)
+    if reversal.overlaps and not markers:
+        raise Refused("changed-since", reversal.explain(), min(reversal.overlaps))
+    captured = [note for each in chosen for note in notes(each.past.events, "captured")]
+    uncaptured = {
+        each["path"]: each for note in captured for each in note["uncaptured"] if each["changed"]
+    }
+    details: Body = {
+        "undoes": ids[0],
+        "undone": ids,
+        "kept": [],
+        "uncaptured": [*uncaptured.values()],
+    }
+    for past, _ in chosen:
+        with closing(past):
+            details["kept"] += past.strays()
+    reason = f"Undid {ids[0]}{f' and {len(ids) - 1} more' * (len(ids) > 1)}."
+    if any(each.past.events[0].body.get("details", {}).get("late") for each in chosen):
+        reason += " The end of a call was not reported, so this may include edits made after it."
+    if reversal.overlaps:
+        details["overlaps"] = sorted(reversal.overlaps)
+        reason += (
+            f" Check {', '.join(details['overlaps'])}: text has markers, the rest is as it was."
         )
-    if now and before and after and now.kind == before.kind == after.kind:
-        return before._replace(
-            mode=before.mode if now.mode == after.mode else now.mode,
-            metadata=before.metadata if now.metadata == after.metadata else now.metadata,
-        )
-    return before
+    return {"subjects": ids, "within": within, "reason": reason, "details": details}
+
+
+def _one_for_each_path(entries: list[Entry]) -> Iterator[list[Entry]]:
+    """The last first. A path has several if another operation came between."""
+    while entries:
+        last = {entry.path: entry for entry in entries}
+        yield list(last.values())
+        entries = [entry for entry in entries if last[entry.path] is not entry]
+
+
+def _marked_lines(text: bytes) -> str:
+    lines, inside = [], False
+    for line in text.decode(errors="replace").splitlines():
+        inside |= line.startswith("<<<<<<< ")
+        lines += [line[:200]] * inside
+        inside &= not line.startswith(">>>>>>> ")
+    return "\n".join(lines[:_SHOWN_LINES] + ["..."] * (len(lines) > _SHOWN_LINES))
 
 
 def _content(version: Version | None) -> tuple[str, str] | None:

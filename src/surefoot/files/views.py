@@ -7,7 +7,8 @@ from surefoot.core.errors import Refused
 from surefoot.core.resolver import LOST, resolve
 from surefoot.core.views import Operation, Phase
 from surefoot.files.draft import Draft
-from surefoot.files.evidence import KIND
+from surefoot.files.evidence import CAPTURE, KIND, Entry
+from surefoot.files.git import private_among
 from surefoot.files.history import Past, combined_diff
 from surefoot.files.images import NewImages
 from surefoot.files.inputs.targets import existing
@@ -24,7 +25,7 @@ def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
         if row.state == "corrupt":
             reason = f"Its record is corrupt: {resolve(past.events).fault}."
             if row.open:
-                way = "--keep" if row.kind == KIND else "--done or --not-sent"
+                way = "--keep" if row.kind in (KIND, CAPTURE) else "--done or --not-sent"
                 reason += f" Check its effect, then run `surefoot resolve {id_} --why TEXT {way}`."
             return Operation(id_, row.name, "corrupt", reason, [], None)
         if receipt is not None:
@@ -37,13 +38,13 @@ def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
             return describe(site, id_, with_diff=with_diff)
         else:
             phase, reason = "interrupted", "Its process died. Run `surefoot recover`."
-        entries, diff, missing = past.entries() if row.kind == KIND else [], None, None
+        entries, diff, missing = past.entries(), None, None
         if with_diff:
             try:
-                diff = combined_diff(entries, past.content)
+                diff = combined_diff(entries, past.content, _private(site, row.name, entries))
             except Refused as refusal:
                 missing = refusal.message
-        files = [entry.path for entry in entries if not entry.is_folder]
+        files = list({entry.path: None for entry in entries if not entry.is_folder})
         return Operation(id_, row.name, phase, reason, files, receipt, diff, missing)
 
 
@@ -63,7 +64,17 @@ def preview(site: Site, request: Request) -> bytes:
     with closing(Tree(site.root_fd)) as tree, closing(NewImages(_scratch_file)) as images:
         draft = Draft(site, tree, images, site.start)
         request.plan(draft)
-        return combined_diff(draft.entries(), images.chunks)
+        entries = draft.entries()
+        return combined_diff(entries, images.chunks, _private(site, request.call["name"], entries))
+
+
+def _private(site: Site, name: str, entries: list[Entry]) -> set[str]:
+    """An apply's own diff is shown whole: its caller wrote it, and may want to apply it."""
+    return (
+        private_among(site.root, (e.path for e in entries))
+        if entries and name != "apply"
+        else set()
+    )
 
 
 def read_file(site: Site, path: str) -> bytes:

@@ -7,6 +7,8 @@ the signal waits, the operation rolls back and settles, and then the signal take
 # `signal` wraps every call in enums, which costs more than the rest of this file.
 import _signal  # type: ignore[import-not-found,unused-ignore]
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from surefoot.core.errors import Refused
@@ -14,6 +16,7 @@ from surefoot.core.errors import Refused
 _SIGNALS = {_signal.SIGINT: "Ctrl-C", _signal.SIGTERM: "SIGTERM", _signal.SIGHUP: "SIGHUP"}
 _DEFAULTS = (_signal.SIG_DFL, _signal.default_int_handler)
 _received: list[int] = []
+_postponing: set[int] = set()
 
 
 def _remember(number: int, frame: object) -> None:
@@ -24,8 +27,18 @@ def _in_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
+@contextmanager
+def postponed() -> Iterator[None]:
+    """For a transaction that is itself the answer to a cancellation."""
+    _postponing.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _postponing.discard(threading.get_ident())
+
+
 def check() -> None:
-    if _received and _in_main_thread():
+    if _received and threading.get_ident() not in _postponing and _in_main_thread():
         raise Refused("cancelled", f"Cancelled by {_SIGNALS[_received[0]]}.")
 
 

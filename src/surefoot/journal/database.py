@@ -48,7 +48,7 @@ class Database:
         try:
             schema.create(self._state)
         except sqlite3.Error as error:
-            raise self._translated(error) from error
+            raise translated(error, self._path) from error
 
     def rows(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
         which = 0
@@ -58,7 +58,7 @@ class Database:
         try:
             return self._connection(which).execute(query, parameters).fetchall()
         except sqlite3.Error as error:
-            raise self._translated(error) from error
+            raise translated(error, self._path) from error
         finally:
             self.locks[which].release()
 
@@ -70,7 +70,7 @@ class Database:
                 connection.execute("BEGIN")
                 yield connection
         except sqlite3.Error as error:
-            raise self._translated(error) from error
+            raise translated(error, self._path) from error
 
     def write(self, work: Callable[[sqlite3.Connection], T], *, may_use_reserve: bool) -> T:
         """Commit `work`, which may raise a SurefootError only before it has written anything."""
@@ -99,7 +99,7 @@ class Database:
             self._transact(jobs)
         except sqlite3.Error as error:
             for job in jobs:
-                job.error = self._translated(error)
+                job.error = translated(error, self._path)
             # Only a write that found no room is tried again. A failed flush never is.
             again = [job for job in jobs if job.may_use_reserve]
             if again and _code(error) in _NO_SPACE and self.reserve.release():
@@ -139,32 +139,41 @@ class Database:
         return connection
 
     def _connect(self) -> sqlite3.Connection:
-        quoted = self._path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
-        connection = sqlite3.connect(
-            f"file:{quoted}?mode=rw",
-            uri=True,
-            timeout=_BUSY_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-        )
+        connection = connect(self._path, "rw")
         try:
             schema.check_format(connection, self._path)
-            # A state folder can arrive with a clone, so its schema is not trusted to call out.
-            connection.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF"
-            )
         except BaseException:
             connection.close()
             raise
         return connection
 
-    def _translated(self, error: sqlite3.Error) -> SurefootError:
-        # An error with no code is Python's own, for stored text that is not UTF-8.
-        if _code(error) & 0xFF in (0, *_DAMAGE):
-            message = f"The journal {self._path} is damaged: {error}. Run `surefoot doctor`."
-            return CorruptState("damaged-journal", message, self._path)
-        message = f"The journal {self._path} cannot be used: {error}."
-        return JournalFailure("journal-failed", message, self._path)
+
+def connect(path: str, mode: str) -> sqlite3.Connection:
+    quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    connection = sqlite3.connect(
+        f"file:{quoted}?mode={mode}",
+        uri=True,
+        timeout=_BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+    try:
+        # A state folder can arrive with a clone, so its schema is not trusted to call out.
+        connection.executescript(
+            "PRAGMA trusted_schema = OFF; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
+        )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def translated(error: sqlite3.Error, path: str) -> SurefootError:
+    # An error with no code is Python's own, for stored text that is not UTF-8.
+    if _code(error) & 0xFF in (0, *_DAMAGE):
+        message = f"{path} is damaged: {error}. Run `surefoot doctor`."
+        return CorruptState("damaged-journal", message, path)
+    return JournalFailure("journal-failed", f"{path} cannot be used: {error}.", path)
 
 
 def _code(error: sqlite3.Error) -> int:

@@ -93,6 +93,12 @@ class Journal:
     def recovery_lock(self) -> AbstractContextManager[None]:
         return locked(f"{self.folder}/{schema.LOCK}")
 
+    def capture_lock(self) -> AbstractContextManager[None]:
+        return locked(f"{self.folder}/{schema.CAPTURE_LOCK}")
+
+    def has_snapshots(self) -> bool:
+        return os.path.exists(f"{self.folder}/{schema.SNAPSHOTS}")
+
     def close(self) -> None:
         self.database.close()
         writer, self._writer = self._writer, None

@@ -1,6 +1,7 @@
 """prepare -> dispatch (T1) -> effect -> settle (T2), and the recovery of what stopped between."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Protocol
@@ -61,6 +62,7 @@ class Lifecycle:
         self._journal = journal
         self._observers = observers
         self._on_wait = on_wait
+        self._recovering: int | None = None  # the thread that holds the recovery lock
 
     def begin(self, kind: str, call: Body, id_: str | None = None) -> tuple[Attempt, Snapshot]:
         """Recover, then start an attempt, which the caller must `end`."""
@@ -95,7 +97,11 @@ class Lifecycle:
         with cancellation.Deferred(), self._journal.recovery_lock():
             abandoned = self._abandoned(self._journal.reader.snapshot())
             abandoned.sort(key=lambda each: ranks.get(each.kind, 0))
-            return [receipt for each in abandoned if (receipt := self._take_over(each))]
+            self._recovering = threading.get_ident()
+            try:
+                return [receipt for each in abandoned if (receipt := self._take_over(each))]
+            finally:
+                self._recovering = None
 
     def _run(
         self, attempt: Attempt, contract: Contract, request: object, snapshot: Snapshot, wait: float
@@ -154,7 +160,9 @@ class Lifecycle:
 
     def recovered_snapshot(self) -> tuple[Snapshot, list[Receipt]]:
         snapshot = self._journal.reader.snapshot()
-        if not (snapshot.open and self._abandoned(snapshot)):
+        # Recovering a run takes a transaction, which must not start a recovery of its own.
+        is_inside = self._recovering == threading.get_ident()
+        if is_inside or not (snapshot.open and self._abandoned(snapshot)):
             return snapshot, []
         recovered = self.recover()
         return self._journal.reader.snapshot(), recovered

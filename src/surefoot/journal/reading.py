@@ -117,9 +117,9 @@ class Reader:
             yield from map(_intact, page)
             seq = page[-1][0]
 
-    def newest_receipts(self, limit: int | None) -> list[Receipt]:
-        query = "SELECT * FROM events WHERE type = 'receipt' ORDER BY seq DESC LIMIT ?"
-        rows = self._rows(query, (-1 if limit is None else limit,))
+    def newest_receipts(self, limit: int | None, since_ns: int) -> list[Receipt]:
+        query = "SELECT * FROM events WHERE type = 'receipt' AND at >= ? ORDER BY seq DESC LIMIT ?"
+        rows = self._rows(query, (min(since_ns, _LAST_SEQ), -1 if limit is None else limit))
         return [Receipt(_intact(row).body["line"]) for row in rows]
 
     def bundles(self, id_: str) -> list[bytes]:

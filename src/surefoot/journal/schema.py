@@ -11,9 +11,21 @@ FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"SFot")
 
 JOURNAL, LOCK, RESERVE = "journal.db", "lock", "reserve"
+SNAPSHOTS, CAPTURE_LOCK = "snapshots.db", "lock-capture"
 KEPT, OWNERS, RECEIPTS = "kept", "owners", "receipts"
 _NEW = "journal.new"
-_OURS = (JOURNAL, _NEW, LOCK, RESERVE, KEPT, OWNERS, RECEIPTS, ".gitignore", "lost+found")
+_OURS = (
+    JOURNAL,
+    SNAPSHOTS,
+    _NEW,
+    LOCK,
+    RESERVE,
+    KEPT,
+    OWNERS,
+    RECEIPTS,
+    ".gitignore",
+    "lost+found",
+)
 
 _TRUTH = """
 CREATE TABLE events (
@@ -107,6 +119,10 @@ def check_format(connection: sqlite3.Connection, path: str) -> None:
     if application != APPLICATION_ID:
         message = f"{path} is not a Surefoot journal. Restore it from a backup."
         raise CorruptState("damaged-journal", message, path)
+    check_version(version, path)
+
+
+def check_version(version: int, path: str) -> None:
     if version > FORMAT:
         message = f"{path} has format {version}; this release reads up to {FORMAT}. Upgrade."
         raise Refused("newer-format", message, path)

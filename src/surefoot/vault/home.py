@@ -1,16 +1,8 @@
-"""The user's data folder, which no workspace can reach."""
+"""Writes to the user's data folder."""
 
 import os
-import sys
 
 from surefoot.journal.disk import flush, flush_path, write_all
-
-
-def home() -> str:
-    if chosen := os.environ.get("SUREFOOT_HOME"):
-        return os.path.abspath(chosen)
-    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
-    return os.path.join(os.environ.get("XDG_DATA_HOME") or os.path.expanduser(usual), "surefoot")
 
 
 def make_folder(folder: str) -> None:

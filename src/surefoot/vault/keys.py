@@ -5,8 +5,9 @@ from hashlib import sha256
 
 from surefoot.core.errors import Refused
 from surefoot.journal.disk import flush_path, locked
+from surefoot.journal.location import home
 from surefoot.vault import known_journals
-from surefoot.vault.home import home, make_folder, save
+from surefoot.vault.home import make_folder, save
 
 _VARIABLE, _OLD_VARIABLE = "SUREFOOT_KEY", "SUREFOOT_OLD_KEY"
 

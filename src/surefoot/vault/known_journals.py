@@ -5,7 +5,8 @@ from contextlib import suppress
 from hashlib import sha256
 
 from surefoot.journal import schema
-from surefoot.vault.home import home, save
+from surefoot.journal.location import home
+from surefoot.vault.home import save
 
 
 def has_vanished(root: str, state: str, identity: str) -> bool:

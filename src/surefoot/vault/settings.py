@@ -3,12 +3,12 @@
 import os
 import stat
 import tomllib
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from surefoot.core.errors import Refused
-from surefoot.vault.home import home
+from surefoot.journal.location import home
 
 Risk = Literal["R1", "R2", "R3", "R4"]
 _MOST_BYTES = 1 << 20
@@ -21,7 +21,14 @@ class ActionSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     replay_hours: _Span | None = None
 
 
+class CaptureSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    rebuildable: list[str] | None = None
+    quota_mib: _Span | None = None
+    file_mib: _Span | None = None
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    capture: CaptureSettings = CaptureSettings()
     actions: ActionSettings = ActionSettings()
 
 
@@ -43,6 +50,14 @@ class Settings:
         if self._cached is None or self._cached[0] != stamps:
             self._cached = stamps, _policy(*(_read(path).actions for path in self._paths))
         return self._cached[1]
+
+
+def capture_settings() -> dict[str, Any]:
+    """The user's alone: a workspace could only use them to have less of itself saved."""
+    chosen: dict[str, Any] = msgspec.to_builtins(_read(f"{home()}/settings.toml").capture)
+    if "rebuildable" in chosen:
+        chosen["rebuildable"] = [name.strip("/") for name in chosen["rebuildable"]]
+    return chosen
 
 
 def _policy(user: ActionSettings, workspace: ActionSettings) -> Policy:

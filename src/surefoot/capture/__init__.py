@@ -1,0 +1,1 @@
+"""Records what other programs do to a workspace, by snapshots before and after."""

@@ -1,0 +1,90 @@
+"""Takes out of a watch's changes those that other operations made meanwhile."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from surefoot.capture.watching import Watch
+from surefoot.core.errors import Refused
+from surefoot.files.evidence import CAPTURE, KIND, Entry, leaf
+from surefoot.files.history import Past
+from surefoot.files.site import Site
+from surefoot.files.versions import Version, same
+from surefoot.journal.journal import Journal
+from surefoot.journal.shelf import Shelf
+
+
+class Step(NamedTuple):
+    """Another operation's change to a path."""
+
+    before: Version | None
+    after: Version | None
+    began_inside: bool
+    is_certain: bool  # otherwise it may not have been made, or may have been taken back
+
+
+def own_parts(entry: Entry, steps: Sequence[Step]) -> Iterator[Entry]:
+    """The stretches from `entry.before` to `entry.after` that no step accounts for. No I/O."""
+    at = entry.before
+    for step in steps:
+        if step.is_certain or _alike(step.after, entry.after):
+            if step.began_inside and not _alike(at, step.before):
+                yield Entry(entry.path, at, step.before)
+            at = step.after
+    if not _alike(at, entry.after):
+        yield Entry(entry.path, at, entry.after)
+
+
+def without_others(
+    journal: Journal, root: str, shelf: Shelf, watch: Watch, entries: list[Entry]
+) -> list[Entry]:
+    reader, paths = journal.reader, {entry.path for entry in entries}
+    settled = []
+    for operation in reader.newest_first():
+        if (reader.receipt_seq(operation.id) or 0) <= watch.head:
+            break
+        settled.append(operation)
+    running = [each for each in reader.snapshot().open if not each.needs_person]
+    steps: defaultdict[str, list[Step]] = defaultdict(list)
+    sources: dict[str, Past] = {}
+    with ExitStack() as stack:
+        site = stack.enter_context(closing(Site(root, "", journal, None)))
+        for each in (*reversed(settled), *running):
+            had_effect = each.kind == CAPTURE or (
+                each.kind == KIND and (each.open or each.result == "alive")
+            )
+            if (
+                each.id == watch.id
+                or not had_effect
+                or each.result in ("compensated", "build_broken")
+            ):
+                continue
+            if each.name == "rollback":  # it and its run cancel out
+                continue
+            past = stack.enter_context(closing(Past(site, each.id)))
+            if not past.is_of_this_workspace():
+                continue
+            inside = past.events[0].body.get("started", 0) >= watch.opened
+            for entry in past.entries():
+                if entry.path in paths and entry.changes:
+                    steps[entry.path].append(Step(entry.before, entry.after, inside, not each.open))
+                    sources |= {v.sha256: past for v in map(leaf, entry[1:3]) if v}
+        own = []
+        for entry in entries:
+            parts = list(own_parts(entry, steps[entry.path]))
+            try:
+                for version in (leaf(v) for part in parts for v in part[1:3]):
+                    if version and not shelf.has(version.sha256):
+                        shelf.add(sources[version.sha256].content(version, entry.path))
+            except (Refused, KeyError):  # its images are gone, so the whole stretch is kept
+                parts = [entry]
+            own += parts
+    return own
+
+
+def _alike(one: Version | None, other: Version | None) -> bool:
+    """A folder that a change makes has its mode only once it exists."""
+    if one and other and one.kind == other.kind == "folder" and (one.masked or other.masked):
+        return True
+    return same(one, other)

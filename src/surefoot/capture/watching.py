@@ -1,0 +1,185 @@
+"""A watch lasts from before a call to after it, perhaps across processes, and says what changed.
+
+Every snapshot tells each open watch what the changed paths held before, so watches may overlap.
+"""
+
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from surefoot.capture.items import SKIPPED, UNSEEN, Item, differ, dumps, item_of, listing_of
+from surefoot.capture.rules import Rules
+from surefoot.capture.saving import Saver
+from surefoot.core.events import Body
+from surefoot.files.evidence import CAPTURE, Entry, entries_of
+from surefoot.files.tree import FOLDER_FLAGS, Tree
+from surefoot.journal.journal import Journal
+from surefoot.journal.shelf import Shelf
+
+_NAMED = 100
+
+
+class Watch(NamedTuple):
+    """Stored by position: a new field goes last, with a default."""
+
+    id: str  # of the operation that will record it
+    head: int  # of the journal, when it began
+    opened: int
+    whole: bool  # or only the paths that the call named
+    about: Body
+
+
+class Captured(NamedTuple):
+    entries: list[Entry]
+    uncaptured: list[Body]
+
+
+class Watcher:
+    def __init__(
+        self, journal: Journal, root: str, shelf: Shelf, tick: Callable[[int], None]
+    ) -> None:
+        self.shelf = shelf
+        self._journal = journal
+        self._root = root
+        self._tick = tick
+        self._rules = Rules(shelf, root, journal.folder)
+
+    @classmethod
+    @contextmanager
+    def at_work(
+        cls, journal: Journal, root: str, tick: Callable[[int], None] = lambda names: None
+    ) -> Iterator["Watcher"]:
+        """One at a time. All that it did is durable when the block ends."""
+        with journal.capture_lock(), closing(Shelf(journal.folder, create=True)) as shelf:
+            yield cls(journal, root, shelf, tick)
+            shelf.commit()
+
+    def watches(self) -> list[Watch]:
+        return [Watch(*json.loads(text)) for text in self.shelf.watches()]
+
+    def open(self, id_: str, about: Body, paths: Sequence[str] | None = None) -> Watch:
+        """`paths` are canonical. With them, nothing else is looked at."""
+        head, opened = self._journal.reader.snapshot().head, time.time_ns()
+        if paths is None:
+            self._snapshot()
+        else:
+            for path, item in self._look_at(_with_folders(paths)).items():
+                self.shelf.remember(id_, path, dumps(item))
+        watch = Watch(id_, head, opened, paths is None, about)
+        self.shelf.add_watch(id_, dumps(watch))
+        return watch
+
+    def changes(self, watch: Watch) -> Captured:
+        """What has changed since it was opened, less what other operations did."""
+        skipped = self._snapshot() if watch.whole else {}
+        before = {path: item_of(text) for path, text in self.shelf.watched(watch.id).items()}
+        after = self._known(before) if watch.whole else self._look_at(before)
+        others = [each for each in self.watches() if watch.whole and not each.whole]
+        named_by_others = {path for each in others for path in self.shelf.watched(each.id)}
+        entries, changed = [], {}
+        for path in sorted(before):
+            was, now = before[path], after[path]
+            is_folder = all(item is None or item.kind == "folder" for item in (was, now))
+            if not differ(was, now) or (path in named_by_others and not is_folder):
+                continue
+            if lost := next((item for item in (was, now) if item and item.kind == SKIPPED), None):
+                changed[path] = lost.digest
+            else:
+                entries.append(Entry(path, was and was.version(), now and now.version()))
+        reader = self._journal.reader
+        if entries and reader.snapshot() != (watch.head, []) and os.path.isdir(self._root):
+            from surefoot.capture.owning import without_others
+
+            entries = without_others(self._journal, self._root, self.shelf, watch, entries)
+        self.shelf.mark_used(_digests(entries), time.time_ns())
+        self.shelf.commit()
+        named = [
+            {"path": p, "why": why, "changed": p in changed}
+            for p, why in (changed | skipped).items()
+        ]
+        if len(named) > _NAMED:
+            rest = f"and {len(named) - _NAMED:,} more paths were not captured"
+            named[_NAMED:] = [{"path": "...", "why": rest, "changed": len(changed) > _NAMED}]
+        return Captured(entries, named)
+
+    def needed(self) -> set[str]:
+        """The contents that must stay: of the tree, of open watches and of unsettled runs."""
+        shelf, reader = self.shelf, self._journal.reader
+        items = [
+            item for path in shelf.folders() for item in listing_of(shelf.listing(path)).values()
+        ]
+        earlier = [
+            item_of(text) for each in self.watches() for text in shelf.watched(each.id).values()
+        ]
+        digests = {item.digest for item in (*items, *earlier) if item}
+        for each in reader.snapshot().open:
+            if each.kind == CAPTURE:
+                digests |= _digests(entries_of(reader.history(each.id)))
+        return digests
+
+    def _snapshot(self) -> dict[str, str]:
+        from surefoot.capture.walking import Walk
+
+        walk = Walk(self.shelf, self._rules, self._saver(), self._tick)
+        walk.run(self._root)
+        walk.save()
+        for watch in self.watches():
+            for path, item in walk.before.items() if watch.whole else ():
+                self.shelf.remember(watch.id, path, dumps(item))
+            for path in walk.hidden if watch.whole else ():
+                self.shelf.overrule(watch.id, path, dumps(UNSEEN))
+        return walk.skipped
+
+    def _known(self, paths: Iterable[str]) -> dict[str, Item | None]:
+        listings: dict[str, dict[str, Item]] = {}
+        found = {}
+        for path in paths:
+            folder, _, name = path.rpartition("/")
+            if folder not in listings:
+                listings[folder] = listing_of(self.shelf.listing(folder))
+            found[path] = listings[folder].get(name)
+        return found
+
+    def _look_at(self, paths: Iterable[str]) -> dict[str, Item | None]:
+        found: dict[str, Item | None] = dict.fromkeys(paths)
+        try:
+            root = os.open(self._root, FOLDER_FLAGS)
+        except (FileNotFoundError, NotADirectoryError):
+            return found
+        saver, tree = self._saver(), Tree(root)
+        try:
+            for path in found:
+                try:
+                    folder, name = tree.parent(path)
+                    found[path] = saver.save(folder, name, os.lstat(name, dir_fd=folder))
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
+                except OSError as error:
+                    found[path] = Item(SKIPPED, f"cannot be read: {error.strerror}")
+        finally:
+            tree.close()
+            os.close(root)
+        return found
+
+    def _saver(self) -> Saver:
+        return Saver(self.shelf, self._rules, self.needed)
+
+
+def drop_older(journal: Journal, root: str, before: int) -> int:
+    """For `gc`. Returns the bytes freed."""
+    with Watcher.at_work(journal, root) as watcher:
+        return watcher.shelf.drop(watcher.needed(), before, math.inf)
+
+
+def _with_folders(paths: Sequence[str]) -> set[str]:
+    return {
+        "/".join(path.split("/")[: n + 1]) for path in paths for n in range(path.count("/") + 1)
+    }
+
+
+def _digests(entries: list[Entry]) -> set[str]:
+    return {v.sha256 for entry in entries for v in (entry.before, entry.after) if v and v.sha256}
