@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from surefoot.actions.reconciling import NotObserved, Observed
     from surefoot.actions.results import Sent
     from surefoot.actions.running import CurrentAction, current_action
+    from surefoot.capture.turns import Turn
     from surefoot.core.errors import (
         ApprovalNeeded,
         CorruptState,
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from surefoot.files.changes import Change, Create, Delete, Edit, Move, Write
     from surefoot.files.examining import Diagnosis
     from surefoot.receipts.verifying import Verification
+    from surefoot.runs.conversation import Conversation
+    from surefoot.runs.run import Run, ToolResult
+    from surefoot.runs.tools import Tool
     from surefoot.workspace import Workspace, verify_receipts
 
 __all__ = [
@@ -40,6 +44,7 @@ __all__ = [
     "Call",
     "Change",
     "Command",
+    "Conversation",
     "CorruptState",
     "Create",
     "Credential",
@@ -60,9 +65,13 @@ __all__ = [
     "Refused",
     "Rejected",
     "ResultUnavailable",
+    "Run",
     "Sent",
     "SurefootError",
     "SurefootWarning",
+    "Tool",
+    "ToolResult",
+    "Turn",
     "Unsettled",
     "Verification",
     "Workspace",
@@ -101,6 +110,10 @@ _HOMES = {
     "files.changes": ("Change", "Create", "Delete", "Edit", "Move", "Write"),
     "files.examining": ("Diagnosis",),
     "receipts.verifying": ("Verification",),
+    "capture.turns": ("Turn",),
+    "runs.conversation": ("Conversation",),
+    "runs.run": ("Run", "ToolResult"),
+    "runs.tools": ("Tool",),
     "workspace": ("Workspace", "verify_receipts"),
 }
 

@@ -7,24 +7,19 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from surefoot.core import limits
 from surefoot.core.errors import Refused
 from surefoot.core.receipt import Receipt
+from surefoot.engine import Engine, outbox_of
 from surefoot.files import evidence
 from surefoot.files.applying import ApplyRequest, Source
-from surefoot.files.claims import Claims
 from surefoot.files.requests import Commands, Request
 from surefoot.files.site import Progress, Site
-from surefoot.files.sweeping import sweep
-from surefoot.files.transaction import FileTransaction
-from surefoot.journal import location, losses
-from surefoot.journal.attempt import Attempt
-from surefoot.journal.journal import HOST, Journal
-from surefoot.journal.lifecycle import Contract, Lifecycle
+from surefoot.journal import location
+from surefoot.journal.journal import Journal
 from surefoot.receipts.folder import day_files
 
 if TYPE_CHECKING:
@@ -32,11 +27,9 @@ if TYPE_CHECKING:
     from surefoot.actions.driving import Steps
     from surefoot.actions.invocation import Credential, Sendable
     from surefoot.actions.results import Sent
-    from surefoot.core import operations
-    from surefoot.core.events import Body
-    from surefoot.core.operations import Settlement
+    from surefoot.capture.turns import Turn
     from surefoot.core.views import Operation
-    from surefoot.files.confined.delegating import Delegate
+    from surefoot.files.choosing import Scope
     from surefoot.files.examining import Diagnosis
     from surefoot.receipts.verifying import Verification
     from surefoot.runs.conversation import Conversation
@@ -57,24 +50,10 @@ class Workspace:
         self, root: PathLike = ".", *, progress: Progress | None = None, confined: bool = False
     ) -> None:
         real = location.real_folder(os.fspath(root))
-        self._open(Site(real, "", Journal(location.find_state(real)), progress, confined))
-
-    def _open(self, site: Site) -> None:
-        self._site, self._journal = site, site.journal
-        transaction = partial(FileTransaction, site, Claims())
-        self._contracts: dict[str, Callable[[Attempt], Contract]] = {
-            evidence.KIND: transaction,
-            "gc": partial(_collection, site),
-        }
-        observers = {
-            evidence.KIND: lambda attempt: transaction(attempt).observe(),
-            "gc": lambda attempt: _collection(site, attempt).observe(),
-            "action": _observe_action,
-            "run": _observe_run,
-            "outbox": _observe_outbox,  # last, since it depends on how the others ended
-        }
-        self._lifecycle = Lifecycle(self._journal, observers, site.announce, _Workers(site))
-        self._close = weakref.finalize(self, _close, site)
+        self._site = Site(real, "", Journal(location.find_state(real)), progress, confined)
+        self._journal = self._site.journal
+        self._engine = Engine(self._site)
+        self._close = weakref.finalize(self, self._engine.close)
 
     @classmethod
     def find(
@@ -134,15 +113,53 @@ class Workspace:
 
         return preview(self._open_site(), ApplyRequest(changes, Commands(), None))
 
-    def undo(self, id: str | None = None, *, paths: Iterable[PathLike] = ()) -> Receipt:
-        """Undo an operation, by default the newest that is still in effect."""
-        return self._transact(self._undo_request(id, paths))
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        checks: Iterable[str] = (),
+        timeout: float = limits.COMMAND_SECONDS,
+        stdout: int | None = None,
+    ) -> Receipt:
+        """Run a program, and keep what it changed only if it and the checks succeed."""
+        from surefoot.capture.running import RunRequest
 
-    def preview_undo(self, id: str | None = None, *, paths: Iterable[PathLike] = ()) -> bytes:
+        if isinstance(command, str) or not command or any("\0" in word for word in command):
+            raise ValueError('a command is a list of words, such as ["sh", "-c", "make"]')
+        if not 0 < timeout < math.inf:
+            raise ValueError("timeout must be above 0")
+        request = RunRequest(command, _commands(checks), timeout, stdout)
+        return self._engine.perform(evidence.CAPTURE, {"name": "run"}, request, 0)
+
+    def undo(
+        self,
+        id: str | None = None,
+        *,
+        paths: Iterable[PathLike] = (),
+        scope: Literal["operation", "turn", "conversation"] | None = None,
+        markers: bool = False,
+    ) -> Receipt:
+        """Undo an operation; by default the newest still in effect, or its agent's whole turn."""
+        return self._transact(self._undo_request(id, paths, scope, markers))
+
+    def preview_undo(
+        self,
+        id: str | None = None,
+        *,
+        paths: Iterable[PathLike] = (),
+        scope: Literal["operation", "turn", "conversation"] | None = None,
+        markers: bool = False,
+    ) -> bytes:
         """The diff that `undo` would make. Raises `Refused` if it would be refused."""
         from surefoot.files.views import preview
 
-        return preview(self._site, self._undo_request(id, paths))
+        return preview(self._site, self._undo_request(id, paths, scope, markers))
+
+    def turns(self, limit: int | None = 20, *, since: float = 0) -> list[Turn]:
+        """The turns in which an agent changed files, newest first. `since` is a Unix time."""
+        from surefoot.capture.turns import turns
+
+        return turns(self._open_site().journal.reader, limit, int(since * 1e9))
 
     def action(
         self,
@@ -301,19 +318,8 @@ class Workspace:
 
     def recover(self) -> list[Receipt]:
         """Settle what dead processes left. Every call that writes does this first."""
-        if not self._open_site().journal.exists():
-            return []
-        publisher = self._journal.writer.publisher
-        losses.record(self._journal, losses.dead_owners(self._journal))
-        receipts = self._lifecycle.recover()
-        with suppress(OSError):  # tidying, which the next call tries again
-            if self._site.confined:
-                _delegate(self._site).tidy(Workspace._sweep)
-            else:
-                self._sweep()
-            with publisher:
-                publisher.catch_up()
-        return receipts
+        self._site.require_open()
+        return self._engine.recover()
 
     def gc(self, *, days: float = 30) -> Receipt:
         """Drop the saved files of operations that were settled more than `days` ago."""
@@ -322,7 +328,7 @@ class Workspace:
         self.recover()
         before = max(0, time.time_ns() - int(min(days, 1e6) * 86400 * 10**9))
         call = {"name": "gc", "intent": "gc", "before": before}
-        return self._perform("gc", call, None, 0, None)
+        return self._engine.perform("gc", call, None, 0)
 
     def status(self) -> list[Operation]:
         """The operations that are running, or that need recovery or a person, oldest first."""
@@ -330,11 +336,11 @@ class Workspace:
 
         return [self._in_full(each) for each in unsettled(self._open_site())]
 
-    def log(self, limit: int | None = 20) -> list[Receipt]:
-        """Receipts, newest first."""
+    def log(self, limit: int | None = 20, *, since: float = 0) -> list[Receipt]:
+        """Receipts, newest first. `since` is a Unix time."""
         if limit is not None and limit < 0:
             raise ValueError("limit must not be below 0")
-        return self._open_site().journal.reader.newest_receipts(limit)
+        return self._open_site().journal.reader.newest_receipts(limit, int(since * 1e9))
 
     def show(self, id: str) -> Operation:
         """One operation with its diff. Any unique start of an id will do."""
@@ -365,32 +371,35 @@ class Workspace:
         self.close()
 
     def _open_site(self) -> Site:
-        if not self._close.alive:
-            raise ValueError("the workspace is closed")
+        self._site.require_open()
         return self._site
 
-    def _undo_request(self, id_: str | None, paths: Iterable[PathLike]) -> Request:
+    def _undo_request(
+        self, id_: str | None, paths: Iterable[PathLike], scope: Scope | None, markers: bool
+    ) -> Request:
         from surefoot.files.undoing import UndoRequest
 
         if isinstance(paths, str):
             raise TypeError("paths must be a list of paths, not one string")
-        site = self._open_site()
-        named = [os.fspath(path) for path in paths]
-        return UndoRequest(site, id_, named, partial(_outbox_of, site))
+        if scope not in (None, "operation", "turn", "conversation"):
+            raise ValueError("scope must be operation, turn or conversation")
+        site, listed = self._open_site(), [os.fspath(path) for path in paths]
+        if self._journal.has_snapshots():
+            from surefoot.capture.calls import Calls
+
+            Calls(self._journal, self.root).close_all()
+        return UndoRequest(site, id_, listed, scope, markers, partial(outbox_of, site))
 
     def _in_full(self, operation: Operation) -> Operation:
-        if operation.name in ("apply", "undo", "gc"):
+        if operation.name in ("apply", "undo", "gc", "run", "capture", "rollback"):
             return operation
         from surefoot.actions.views import describe
 
         return describe(self._journal, operation)
 
-    @cached_property
+    @property
     def _desk(self) -> Desk:
-        from surefoot.actions.desk import Desk
-
-        folder = os.path.join(self.root, self._site.start)
-        return Desk(self.root, folder, self._journal, self._lifecycle, self._get_ready)
+        return self._engine.desk
 
     def _sending(self, action: Sendable, key: str | None, again: bool, wait: float) -> Steps[Sent]:
         from surefoot.actions.sending import Sending
@@ -399,53 +408,10 @@ class Workspace:
             raise ValueError("wait must not be below 0, and key must be a string")
         return Sending(self._desk, _sendable(action), key=key, again=again, wait=wait).steps()
 
-    def _get_ready(self) -> None:
-        writer = self._open_site().journal.writer
-        if not writer.swept:
-            with suppress(OSError):
-                if self._site.confined:  # each worker sweeps before its first change
-                    losses.record(self._journal, losses.dead_owners(self._journal))
-                else:
-                    sweep(self._journal, thorough=False)
-            writer.swept = True
-
-    def _sweep(self) -> None:
-        sweep(self._journal, thorough=True)
-
-    def _settle_abandoned(self) -> list[Receipt]:
-        self._get_ready()
-        return self._lifecycle.recover()
-
     def _transact(
         self, request: Request, wait: float = limits.WAIT_SECONDS, id_: str | None = None
     ) -> Receipt:
-        return self._perform(evidence.KIND, request.call, request, wait, id_)
-
-    def _perform(
-        self, kind: str, call: Body, request: Request | None, wait: float, id_: str | None
-    ) -> Receipt:
-        self._get_ready()
-        if self._site.confined:
-            return _delegate(self._site).perform(
-                self._lifecycle, Workspace._perform, kind, call, request, wait, id_
-            )
-        return self._lifecycle.perform(kind, self._contracts[kind], call, request, wait, id_)
-
-
-class _Workers:
-    """The recoveries that this process must leave to a confined worker."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
-
-    def is_needed_for(self, operation: operations.Operation) -> bool:
-        if operation.kind not in (evidence.KIND, "gc") or self._site.journal.executor != HOST:
-            return False
-        events = self._site.journal.reader.events(operation.id)
-        return not all(self._site.may_write_for(event.body) for event in events[:1])
-
-    def recover(self) -> list[Receipt] | None:
-        return _delegate(self._site).recover(Workspace._settle_abandoned)
+        return self._engine.perform(evidence.KIND, request.call, request, wait, id_)
 
 
 def verify_receipts(folder: PathLike) -> Verification:
@@ -456,6 +422,19 @@ def verify_receipts(folder: PathLike) -> Verification:
     if not day_files(real):
         raise Refused("no-receipts", f"{folder} holds no receipt files (*.jsonl).", real)
     return verify(real)
+
+
+def revive_root(start: str) -> str:
+    """Where to start, if `start` was removed from a workspace whose state is safe elsewhere."""
+    if os.path.isdir(start) and os.stat(start).st_nlink:
+        return start
+    # A shell still knows the name of the folder that was removed under it.
+    here = os.getcwd() if os.stat(".").st_nlink else os.environ.get("PWD", "/")
+    path = os.path.realpath(os.path.join(here, start))
+    if (root := location.registered_root(path)) is None:
+        return start
+    os.makedirs(root, exist_ok=True)
+    return path if os.path.isdir(path) else root
 
 
 def _commands(commands: Iterable[str]) -> tuple[str, ...]:
@@ -469,58 +448,9 @@ def _commands(commands: Iterable[str]) -> tuple[str, ...]:
     return listed
 
 
-def _collection(site: Site, attempt: Attempt) -> Contract:
-    from surefoot.files.collecting import Collection
-
-    return Collection(site, attempt)
-
-
-def _delegate(site: Site) -> Delegate:
-    from surefoot.files.confined.delegating import Delegate
-
-    return Delegate(site, _open_in_worker)
-
-
-def _open_in_worker(site: Site) -> Workspace:
-    workspace = Workspace.__new__(Workspace)
-    workspace._open(site)
-    return workspace
-
-
-def _outbox_of(site: Site, change: str) -> tuple[list[Body], list[tuple[str, str]]]:
-    if not site.journal.reader.operations_with_intent(f"outbox {change}"):
-        return [], []
-    from surefoot.actions.outbox import on_undo
-
-    return on_undo(site.journal.reader, change)
-
-
 def _sendable(action: object) -> Sendable:
     from surefoot.actions.invocation import Sendable
 
     if not isinstance(action, Sendable):
         raise TypeError(f"not an Http, GitPush, Command, Email or Call: a {type(action).__name__}")
     return action
-
-
-def _observe_action(attempt: Attempt) -> Settlement:
-    from surefoot.actions.recovering import observe
-
-    return observe(attempt)
-
-
-def _observe_run(attempt: Attempt) -> Settlement:
-    from surefoot.runs.reporting import observe
-
-    return observe(attempt)
-
-
-def _observe_outbox(attempt: Attempt) -> Settlement:
-    from surefoot.actions.outbox import observe
-
-    return observe(attempt)
-
-
-def _close(site: Site) -> None:
-    site.close()
-    site.journal.close()

@@ -343,3 +343,13 @@ def test_an_unconfined_change_loads_none_of_this(project):
     plan = json.dumps({"changes": [write("a.txt", "A")]})
     output = subprocess.check_output([sys.executable, "-c", program, plan], cwd=project.root)
     assert output == b"alive []\n"
+
+
+def test_a_confined_workspace_rolls_back_a_run_and_merges_an_undo(project, home):
+    project.lay({"a": "1\n2\n3\n4\n5\n"})
+    with surefoot.Workspace(project.root, confined=True) as workspace:
+        assert workspace.run(["sh", "-c", "rm a; false"]).standing == "compensated"
+        workspace.run(["sed", "-i", "s/1/one/", "a"])
+        project.lay({"a": "one\n2\n3\n4\nmine\n"})
+        receipt = workspace.undo()
+    assert project.tree()["a"] == "1\n2\n3\n4\nmine\n", receipt.reason

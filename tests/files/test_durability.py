@@ -1,11 +1,12 @@
 """Flushes on the rarer paths, which no scenario of the power-cut campaigns takes."""
 
 import errno
+import os
 import signal
 import time
 
-from harness.tracing import Traced, commit, swap_of
-from project import edit, write
+from harness.tracing import Traced, commit, flush_of, swap_of
+from project import edit, move, write
 
 CHANGE = edit("a.txt", "one", "ONE")
 
@@ -79,3 +80,48 @@ def test_a_days_receipts_are_flushed_before_the_next_days_begin(project):
             run, lambda c: c.changes_state and c.name == "openat" and ".jsonl" in c.paths[0]
         )
     assert flushed[-2:] == [str(today), str(today.parent)]
+
+
+def test_folders_that_are_made_or_removed_are_flushed_with_their_parents(project):
+    def flushed(*arguments):
+        with project.traced(*arguments) as run:
+            run.until(lambda call: call.name in ("mkdirat", "unlinkat") and "/a/b" in call.paths[0])
+            paths = flushed_before(run, commit)
+            assert run.finish().code == 0
+        return [os.path.relpath(path, project.root) for path in paths]
+
+    (project / "a").mkdir()
+    assert flushed("apply", project.plan(write("a/b/c/f", ""))) == ["a", "a/b", "a/b/c"]
+    assert flushed("undo") == ["a"]
+    (project / "a/b").mkdir()
+    project.run("run", "--", "rmdir", "a/b")
+    assert flushed("undo") == ["a", "a/b"]
+
+
+def test_a_staged_link_is_flushed_with_its_folder_before_it_is_dispatched(project):
+    (project / "link").symlink_to("nowhere")
+    with project.traced("apply", project.plan(move("link", "moved"))) as run:
+        run.until(lambda call: call.name == "symlinkat")
+        assert flushed_before(run, commit) == [str(project.state / "kept")]
+
+
+def test_the_journal_and_the_key_are_durable_before_anything_depends_on_them(project, home):
+    def program():
+        with project.open() as workspace:
+            workspace.action("act")(lambda: None)()
+
+    def on_key(call):
+        return call.name.startswith("rename") and call.paths[1] == str(home / "key")
+
+    with Traced(project.root, program) as run:
+        run.until(lambda call: call.name.startswith("rename") and "journal.db" in call.paths[1])
+        assert flushed_before(run, lambda call: "-wal" in call.paths[0]) == [str(project.state)]
+        parent, key = flushed_before(run, on_key)
+        assert (parent, os.path.dirname(key)) == (str(home.parent), str(home))
+        run.until(flush_of(home))  # killed here, so the next process must flush it
+    with Traced(project.root, program) as run:
+        assert str(home) in flushed_before(run, commit)
+        run.finish()
+    with Traced(project.root, lambda: project.open().rotate_key() and 0) as run:
+        run.until(on_key)
+        assert flushed_before(run, commit)[0] == str(home)

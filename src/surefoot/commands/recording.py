@@ -33,6 +33,11 @@ class Ending(NamedTuple):
     error: BaseException | None
 
 
+def environment_for(operation: str) -> dict[str, str]:
+    waiting = f"{os.environ.get(WAITING_VARIABLE, '')} {operation}".strip()
+    return {**os.environ, WAITING_VARIABLE: waiting}
+
+
 def carry_out(order: Order, on_tick: Callable[[str], None]) -> Ending:
     """Run it from this process. What cuts it short is returned, so that its output is not lost."""
     from surefoot.commands.running import Output, run  # `subprocess` is slow to load
@@ -41,8 +46,7 @@ def carry_out(order: Order, on_tick: Callable[[str], None]) -> Ending:
         cancellation.check()
         on_tick(f"{order.name}: {order.command}")
 
-    waiting = f"{os.environ.get(WAITING_VARIABLE, '')} {order.operation}".strip()
-    environment, output = {**os.environ, WAITING_VARIABLE: waiting}, Output()
+    environment, output = environment_for(order.operation), Output()
     try:
         cancellation.check()
         code = run(order.command, order.folder, environment, order.timeout, output, tick)

@@ -76,10 +76,7 @@ class Attempt:
             self.commit()
         finally:
             self._waiting = [fact for fact in self._waiting if fact[0] != "sealed"]
-        self.forget_sealed()
-
-    def forget_sealed(self) -> None:
-        """They do not change an operation's state, and each commit would go through them all."""
+        # They do not change an operation's state, and each commit would go through them all.
         self.events[:-1] = [event for event in self.events[:-1] if event.type != "sealed"]
 
     def dispatch(

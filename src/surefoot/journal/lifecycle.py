@@ -1,6 +1,7 @@
 """prepare -> dispatch (T1) -> effect -> settle (T2), and the recovery of what stopped between."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Protocol
@@ -72,6 +73,7 @@ class Lifecycle:
         self._observers = observers
         self._on_wait = on_wait
         self._elsewhere = elsewhere
+        self._recovering: int | None = None  # the thread that holds the recovery lock
 
     def require_journal(self) -> None:
         if self._journal.was_removed():
@@ -119,7 +121,11 @@ class Lifecycle:
     def _take_over_all(self, abandoned: list[Operation]) -> list[Receipt]:
         ranks = {kind: rank for rank, kind in enumerate(self._observers)}
         abandoned.sort(key=lambda each: ranks.get(each.kind, 0))
-        return [receipt for each in abandoned if (receipt := self._take_over(each))]
+        self._recovering = threading.get_ident()
+        try:
+            return [receipt for each in abandoned if (receipt := self._take_over(each))]
+        finally:
+            self._recovering = None
 
     def _run(
         self, attempt: Attempt, contract: Contract, request: object, snapshot: Snapshot, wait: float
@@ -178,7 +184,9 @@ class Lifecycle:
 
     def recovered_snapshot(self) -> tuple[Snapshot, list[Receipt]]:
         snapshot = self._journal.reader.snapshot()
-        if not (snapshot.open and self._abandoned(snapshot)):
+        # Recovering a run takes a transaction, which must not start a recovery of its own.
+        is_inside = self._recovering == threading.get_ident()
+        if is_inside or not (snapshot.open and self._abandoned(snapshot)):
             return snapshot, []
         recovered = self.recover()
         return self._journal.reader.snapshot(), recovered
@@ -189,7 +197,7 @@ class Lifecycle:
 
     def _take_over(self, operation: Operation) -> Receipt | None:
         # Read only now that the owner is known to be dead, so that nothing can follow.
-        events = self._journal.reader.events(operation.id)
+        events = self._journal.reader.outline(operation.id)
         now = summarise(events) if events else None
         if now is None or now != self._journal.reader.operation(operation.id):
             self._journal.database.write(
@@ -202,7 +210,6 @@ class Lifecycle:
             message = f"{now.id} is of a kind that this release does not know. Upgrade."
             raise Refused("newer-format", message)
         attempt = Attempt.resume(self._journal, events)
-        attempt.forget_sealed()
         if attempt.dispatched:
             # The owner may have died between writing T1 and flushing it. This commit flushes it.
             attempt.note("taken-over", {})

@@ -79,6 +79,14 @@ class Reader:
         rows = self._rows("SELECT * FROM events WHERE operation = ? ORDER BY seq", (id_,))
         return [from_stored(row) for row in rows]
 
+    def outline(self, id_: str) -> list[Event]:
+        """Without sealed entries, which change no operation's state, unless one is last."""
+        query = (
+            "SELECT * FROM events WHERE operation = ?1 AND (type != 'sealed'"
+            " OR seq = (SELECT max(seq) FROM events WHERE operation = ?1)) ORDER BY seq"
+        )
+        return [from_stored(row) for row in self._rows(query, (id_,))]
+
     def history(self, id_: str) -> list[Event]:
         """The events of an operation that is known to exist."""
         if not (events := self.events(id_)):
@@ -117,9 +125,9 @@ class Reader:
             yield from map(_intact, page)
             seq = page[-1][0]
 
-    def newest_receipts(self, limit: int | None) -> list[Receipt]:
-        query = "SELECT * FROM events WHERE type = 'receipt' ORDER BY seq DESC LIMIT ?"
-        rows = self._rows(query, (-1 if limit is None else limit,))
+    def newest_receipts(self, limit: int | None, since_ns: int) -> list[Receipt]:
+        query = "SELECT * FROM events WHERE type = 'receipt' AND at >= ? ORDER BY seq DESC LIMIT ?"
+        rows = self._rows(query, (min(since_ns, _LAST_SEQ), -1 if limit is None else limit))
         return [Receipt(_intact(row).body["line"]) for row in rows]
 
     def bundles(self, id_: str) -> list[bytes]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 
 from surefoot.core.errors import Refused, SurefootError
-from surefoot.vault.home import home
+from surefoot.journal.location import home
 from surefoot.workspace import Workspace
 
 _PATH_CHARACTERS = 4096

@@ -127,7 +127,7 @@ class Conversation:
     ) -> Run:
         intent, vault = chain.intent_of(self.id), self._desk.vault
         call = {
-            "name": reporting.KIND,
+            "name": "conversation",
             "intent": intent,
             "details": {"conversation": self.id, **details},
         }

@@ -3,13 +3,13 @@
 import os
 import stat
 import tomllib
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from surefoot.core import limits
 from surefoot.core.errors import Refused
-from surefoot.vault.home import home
+from surefoot.journal.location import home
 
 Risk = Literal["R1", "R2", "R3", "R4"]
 _MOST_BYTES = 1 << 20
@@ -48,7 +48,14 @@ class McpSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
         return ToolSettings(**general | own)
 
 
+class CaptureSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    rebuildable: list[str] | None = None
+    quota_mib: _Span | None = None
+    file_mib: _Span | None = None
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    capture: CaptureSettings = CaptureSettings()
     actions: ActionSettings = ActionSettings()
     mcp: McpSettings = msgspec.field(default_factory=McpSettings)
 
@@ -85,6 +92,14 @@ class UserSettings:
         if self._cached is None or self._cached[0] != stamp:
             self._cached = stamp, _read(self._path).mcp
         return self._cached[1]
+
+
+def capture_settings() -> dict[str, Any]:
+    """The user's alone: a workspace could only use them to have less of itself saved."""
+    chosen: dict[str, Any] = msgspec.to_builtins(_read(f"{home()}/settings.toml").capture)
+    if "rebuildable" in chosen:
+        chosen["rebuildable"] = [name.strip("/") for name in chosen["rebuildable"]]
+    return chosen
 
 
 def _policy(user: ActionSettings, workspace: ActionSettings) -> Policy:

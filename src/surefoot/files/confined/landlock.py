@@ -22,6 +22,7 @@ _MAKE_CHAR, _MAKE_DIR, _MAKE_REG, _MAKE_SOCK, _MAKE_FIFO, _MAKE_BLOCK, _MAKE_SYM
 _REFER, _TRUNCATE = 1 << 13, 1 << 14
 # Special files too: a swap can displace anything that another process put there, and must be able
 # to put it back. Every folder gets the same rights, or the kernel refuses renames between them.
+_WRITE_FILE = 1 << 1
 _WRITING = (
     (_WRITE_FILE | _TRUNCATE | _REFER | _REMOVE_DIR | _REMOVE_FILE)
     | (_MAKE_DIR | _MAKE_REG | _MAKE_SYM)
@@ -42,6 +43,10 @@ def restrict_writes_to(folders: Iterable[int]) -> None:
     try:
         for folder in folders:
             _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", _WRITING, folder), 0)
+        with open(os.devnull, "rb") as null:  # git does not start without it
+            _call(
+                _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", _WRITE_FILE, null.fileno()), 0
+            )
         _checked(_libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))))
         _call(_RESTRICT_SELF, ruleset, 0)
     finally:

@@ -68,6 +68,7 @@ def _confine(terms: Terms, channel: Channel) -> Site:
         landlock.restrict_writes_to((site.root_fd, state))
     finally:
         os.close(state)
+    os.environ["TMPDIR"] = terms.state  # for a merge, which could write nowhere else
     _die_with(terms.host)  # only now, so that its thread is confined too
     return site
 

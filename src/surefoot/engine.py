@@ -1,0 +1,158 @@
+"""Plugs each kind of operation into the life cycle. Rooms that few calls need load on use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from surefoot.core.events import Body
+from surefoot.core.operations import Operation, Settlement
+from surefoot.core.receipt import Receipt
+from surefoot.files.claims import Claims
+from surefoot.files.evidence import CAPTURE, KIND
+from surefoot.files.site import Site
+from surefoot.files.sweeping import sweep
+from surefoot.files.transaction import FileTransaction
+from surefoot.journal import losses
+from surefoot.journal.attempt import Attempt
+from surefoot.journal.journal import HOST
+from surefoot.journal.lifecycle import Contract, Lifecycle
+
+if TYPE_CHECKING:
+    from surefoot.actions.desk import Desk
+    from surefoot.files.confined.delegating import Delegate
+
+# The modules whose `observe` settles a kind. An outbox is last: it depends on how the rest ended.
+_OBSERVERS = {"action": "actions.recovering", "run": "runs.reporting", "outbox": "actions.outbox"}
+
+
+class Engine:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.journal = site.journal
+        self._contracts: dict[str, Callable[[Attempt], Contract]] = {
+            KIND: partial(FileTransaction, site, Claims()),
+            "gc": partial(_collection, site),
+            CAPTURE: self._captured_run,
+        }
+        observers = {kind: partial(_observe_by, each) for kind, each in self._contracts.items()}
+        observers |= {kind: partial(_observe_in, module) for kind, module in _OBSERVERS.items()}
+        self.lifecycle = Lifecycle(self.journal, observers, site.announce, _Workers(site))
+
+    @cached_property
+    def desk(self) -> Desk:
+        from surefoot.actions.desk import Desk
+
+        folder = os.path.join(self.site.root, self.site.start)
+        return Desk(self.site.root, folder, self.journal, self.lifecycle, self.get_ready)
+
+    def get_ready(self) -> None:
+        """To write."""
+        self.site.require_open()
+        writer = self.journal.writer
+        if not writer.swept:
+            with suppress(OSError):
+                if self.site.confined:  # each worker sweeps before its first change
+                    losses.record(self.journal, losses.dead_owners(self.journal))
+                else:
+                    sweep(self.journal, thorough=False)
+            writer.swept = True
+
+    def perform(
+        self, kind: str, call: Body, request: object, wait: float, id_: str | None = None
+    ) -> Receipt:
+        self.get_ready()
+        if self.site.confined and kind != CAPTURE:  # a command has the caller's own rights
+            return _delegate(self.site).perform(
+                self.lifecycle, Engine.perform, kind, call, request, wait, id_
+            )
+        return self.lifecycle.perform(kind, self._contracts[kind], call, request, wait, id_)
+
+    def recover(self) -> list[Receipt]:
+        if not self.journal.exists():
+            return []
+        publisher = self.journal.writer.publisher
+        losses.record(self.journal, losses.dead_owners(self.journal))
+        receipts = self.lifecycle.recover()
+        with suppress(OSError):  # tidying, which the next call tries again
+            if self.site.confined:
+                _delegate(self.site).tidy(Engine._sweep)
+            else:
+                self._sweep()
+            with publisher:
+                publisher.catch_up()
+        return receipts
+
+    def close(self) -> None:
+        self.site.close()
+        self.journal.close()
+
+    def _sweep(self) -> None:
+        sweep(self.journal, thorough=True)
+
+    def _settle_abandoned(self) -> list[Receipt]:
+        self.get_ready()
+        return self.lifecycle.recover()
+
+    def _captured_run(self, attempt: Attempt) -> Contract:
+        from surefoot.capture.running import CapturedRun
+        from surefoot.files.undoing import roll_back
+
+        perform = partial(self.perform, KIND)
+        return CapturedRun(self.site, lambda id_: roll_back(self.site, id_, perform), attempt)
+
+
+class _Workers:
+    """The recoveries that this process must leave to a confined worker."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def is_needed_for(self, operation: Operation) -> bool:
+        if operation.kind not in (KIND, "gc", CAPTURE) or self._site.journal.executor != HOST:
+            return False
+        events = self._site.journal.reader.events(operation.id)
+        return not all(self._site.may_write_for(event.body) for event in events[:1])
+
+    def recover(self) -> list[Receipt] | None:
+        return _delegate(self._site).recover(Engine._settle_abandoned)
+
+
+def outbox_of(site: Site, change: str) -> tuple[list[Body], list[tuple[str, str]]]:
+    if not site.journal.reader.operations_with_intent(f"outbox {change}"):
+        return [], []
+    from surefoot.actions.outbox import on_undo
+
+    return on_undo(site.journal.reader, change)
+
+
+def _collection(site: Site, attempt: Attempt) -> Contract:
+    from surefoot.files.collecting import Collection
+
+    def drop_captured(before: int) -> int:
+        if not site.journal.has_snapshots():
+            return 0
+        from surefoot.capture.watching import drop_older
+
+        return drop_older(site.journal, site.root, before)
+
+    return Collection(site, drop_captured, attempt)
+
+
+def _delegate(site: Site) -> Delegate:
+    from surefoot.files.confined.delegating import Delegate
+
+    return Delegate(site, Engine)
+
+
+def _observe_by(contract: Callable[[Attempt], Contract], attempt: Attempt) -> Settlement:
+    return contract(attempt).observe()
+
+
+def _observe_in(module: str, attempt: Attempt) -> Settlement:
+    settlement: Settlement = import_module(f"surefoot.{module}").observe(attempt)
+    return settlement
