@@ -4,6 +4,7 @@ import argparse
 import ast
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -131,6 +132,8 @@ def main():
         if any(mutant.detectors is detectors for mutant in chosen):
             unchanged = Mutant("py.typed", "", "", detectors)
             assert not (failed := first_to_notice(unchanged)), f"{failed} fail with no mutation"
+    # Without one of the bounds, a test would read a terabyte.
+    resource.setrlimit(resource.RLIMIT_CPU, (60, resource.RLIM_INFINITY))
     missed = 0
     with ThreadPoolExecutor(options.workers) as pool:
         for mutant, detector in zip(chosen, pool.map(first_to_notice, chosen), strict=True):

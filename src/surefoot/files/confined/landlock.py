@@ -22,7 +22,6 @@ _MAKE_CHAR, _MAKE_DIR, _MAKE_REG, _MAKE_SOCK, _MAKE_FIFO, _MAKE_BLOCK, _MAKE_SYM
 _REFER, _TRUNCATE = 1 << 13, 1 << 14
 # Special files too: a swap can displace anything that another process put there, and must be able
 # to put it back. Every folder gets the same rights, or the kernel refuses renames between them.
-_WRITE_FILE = 1 << 1
 _WRITING = (
     (_WRITE_FILE | _TRUNCATE | _REFER | _REMOVE_DIR | _REMOVE_FILE)
     | (_MAKE_DIR | _MAKE_REG | _MAKE_SYM)
