@@ -102,7 +102,9 @@ def _failing(error):
         run.fail(error)
         retried = call.flushes and _is_flushed_again_unchanged(call, trial.bench.steps(run))
         result = run.finish()
-        assert not retried or result.code in (3, 4), "a failed flush was retried, and believed"
+        # SQLite flushes a log again as it closes, after the failed commit has been given up.
+        gave_up = (1, 3, 4) if call.paths[0].endswith("-wal") else (3, 4)
+        assert not retried or result.code in gave_up, "a failed flush was retried, and believed"
         return trial.check([result], may_park=True)
 
     def campaign(scenario, variant, tally):
