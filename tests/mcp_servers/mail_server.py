@@ -38,6 +38,8 @@ async def call_tool(context, params):
         await anyio.sleep_forever()
     if then == "die":
         os._exit(1)
+    if then == "sample":  # the client declines, and the SDK passes its error on as the tool's
+        await context.session.create_message([], max_tokens=1)
     if then == "raise":
         raise MCPError(types.INTERNAL_ERROR, "the relay host broke")
     return types.CallToolResult(

@@ -252,3 +252,21 @@ def test_a_missing_extra_says_how_to_install_it():
 @pytest.mark.parametrize("words", [["--wrap"], ["x", "--wrap", "--", "y"], ["--name", "n"], [""]])
 def test_wrong_usage(project, words):
     assert project.run("mcp", *words)[:2] == (2, "")
+
+
+def test_reading_a_part_does_not_reveal_a_change_to_the_rest(files, project):
+    project.lay({"a": "one\ntwo\n"})
+    files.succeed("read_text_file", path="a")
+    theirs = project.lay({"a": "one\ntwo\ntheirs\n"})
+    files.succeed("read_text_file", path="a", head=1)
+    assert files.fail("write_file", path="a", content="1\ntwo\n").endswith(theirs["a"])
+
+
+def test_a_loop_of_links_does_not_hide_a_link_that_leads_outside(files, project):
+    before = project.lay({"app/a": "", "other/b": "private"})
+    for name, target in {"loop": "loop", "out": "../other", "via": "loop/../out"}.items():
+        (project / "app" / name).symlink_to(target)
+    files.change_roots(project / "app")
+    files.fail("read_text_file", path="via/b")
+    files.fail("write_file", path="via/b", content="x")
+    assert (project / "other/b").read_text() == before["other/b"]

@@ -184,3 +184,9 @@ def test_the_relay_ends_with_its_server(project, command, cause):
     with subprocess.Popen([*SUREFOOT, "--wrap", "--", command], cwd=project.root, **streams) as run:
         assert run.wait(30) == 3
         assert run.stdout.read() == b"" and cause in run.stderr.read().decode()
+
+
+def test_a_protocol_error_from_inside_a_tool_proves_nothing(mail):
+    for _ in range(2):
+        stopped(mail.call("send", to="sam", then="sample"))
+    assert mail.sent_to("sam") == 1

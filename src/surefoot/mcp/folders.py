@@ -62,6 +62,9 @@ class Folders:
         choices = [os.path.normpath(os.path.join(each, spelt)) for each in self.workspaces]
         above, name = os.path.split(next(filter(self._folder_of, choices), choices[0]))
         real = os.path.realpath(os.path.join(above, name) if follow else above)
+        # Before Python 3.13, `realpath` stops at a loop and leaves the links after it unresolved.
+        if os.path.realpath(real) != real:
+            raise Refused("bad-path", f"{path} runs through a loop of links.")
         real = real if follow else os.path.join(real, name)
         if not self._folder_of(real):
             allowed = ", ".join(self.workspaces)

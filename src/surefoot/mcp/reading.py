@@ -51,7 +51,10 @@ class Reader:
         if (head or tail) and os.path.isfile(real) and os.path.getsize(real) > limits.EDIT_BYTES:
             content = _end_of_large_file(real, head, tail)
         else:
-            content = _lines(self._read(real), head, tail)
+            known, whole = self.seen.get(real), self._read(real)
+            content = _lines(whole, head, tail)
+            if known and content != whole:  # a change may lie in the lines that were not shown
+                self.seen[real] = known
         return content.decode(errors="replace")
 
     def texts(self, paths: list[str]) -> str:

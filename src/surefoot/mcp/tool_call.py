@@ -16,13 +16,10 @@ from surefoot.mcp.upstream import Gone, Params, Reply, Upstream, field
 from surefoot.receipts.chain import tagged_hash
 from surefoot.vault.settings import Risk, ToolSettings
 
-# Not INVALID_PARAMS: the Python SDK also answers so when validation fails deep inside a tool.
-_BEFORE_THE_TOOL_RUNS = (
-    types.INVALID_REQUEST,
-    types.METHOD_NOT_FOUND,
-    types.UNSUPPORTED_PROTOCOL_VERSION,
-    types.URL_ELICITATION_REQUIRED,
-)
+_BEFORE_THE_TOOL_RUNS = (types.UNSUPPORTED_PROTOCOL_VERSION, types.URL_ELICITATION_REQUIRED)
+# The Python SDK also answers so from deep inside a tool: when a validation fails there, or when the
+# client declines a request that the tool made.
+_BAD_CALL = (types.INVALID_REQUEST, types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
 
 
 def risk_of(definition: Params, settings: ToolSettings) -> Risk:
@@ -123,7 +120,8 @@ class ToolCall(Sendable):
         trusted = self._settings.errors == "rejected"
         if isinstance(reply, types.JSONRPCError):
             code = reply.error.code
-            declined = code in _BEFORE_THE_TOOL_RUNS or (trusted and code == types.INVALID_PARAMS)
+            no_such_tool = code == types.METHOD_NOT_FOUND and not self.definition
+            declined = no_such_tool or code in _BEFORE_THE_TOOL_RUNS + _BAD_CALL * trusted
             raise Explained(
                 "rejected" if declined else "raised", f"got the error {code}"
             ) from Exception(reply.error.message)

@@ -185,7 +185,7 @@ class Writer:
     def _current_text(self, real: str) -> str:
         refusal = f"{real} has changed since you read it, so nothing was changed."
         if os.path.getsize(real) > limits.MIB or b"\0" in (content := content_of(real)):
-            return f"{refusal} Read it again, and redo your change."
+            return f"{refusal} Read all of it again, and redo your change."
         self._seen[real] = hash_of(content)
         text = content.decode(errors="replace")
         return f"{refusal} Redo your change on its current text, which follows.\n\n{text}"
