@@ -89,6 +89,13 @@ def test_the_callers_idempotency_key_is_kept_and_is_the_intent(ws, server):
     assert [each.headers.get_all("Idempotency-Key") for each in server.received] == [["k1"]]
 
 
+def test_an_idempotency_key_says_nothing_of_another_provider(ws, server):
+    with HttpServer() as other:
+        for each in (server, other):
+            ws.send(Http("POST", each.url, headers={"Idempotency-Key": "order-17"}))
+            assert len(each.received) == 1
+
+
 @pytest.mark.parametrize(
     ("body", "headers"),
     [(b"\xff" * (4 * BODY_BYTES), {}), (b"half", {"Content-Length": 99})],

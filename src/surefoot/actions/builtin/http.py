@@ -94,7 +94,8 @@ class Http(Sendable):
                 "headers": http_headers.asking(headers),
                 **terms.readable("body", body),
             },
-            key=keys[0] if keys else None,
+            # A key is unique only at its provider. An empty one stays empty, to be refused.
+            key=(keys[0] and f"{url.netloc.decode()} {keys[0]}") if keys else None,
             credential=Credential("http", encode(secrets), kind="headers") if secrets else None,
         )
 
