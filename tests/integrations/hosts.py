@@ -122,8 +122,8 @@ class PydanticAI(Host):
             output_type=[str, pydantic_ai.DeferredToolRequests],
         )
 
-    def start(self):
-        return self._ended(user_prompt="go", conversation_id=self._conversation)
+    def start(self, **options):
+        return self._ended(user_prompt="go", conversation_id=self._conversation, **options)
 
     def resume(self, approve=True):
         ids = [call.tool_call_id for call in self.result.output.approvals]

@@ -11,6 +11,7 @@ from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, tool
 from langgraph.types import Command, interrupt
+from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart
 
 MAIL = ("mail", {"to": "ann"})
 
@@ -29,6 +30,35 @@ def test_a_result_patched_into_a_langchain_history_opens_no_fence(ws, mail, prov
     history = ["go", asked, ToolMessage("It was cancelled.", tool_call_id="1", name="mail")]
     _, questions = LangChain(ws, [mail], [[MAIL], [MAIL]]).start(history)
     assert (len(questions), provider.effects) == (1, ["ann"])
+
+
+@pytest.mark.parametrize("failure", [None, ConnectionError()], ids=["done", "unknown"])
+def test_a_result_patched_into_a_pydantic_history_opens_no_fence(ws, mail, provider, failure):
+    provider.then = failure
+    PydanticAI(ws, [mail], [[MAIL]]).start()
+    history = [
+        ModelResponse([ToolCallPart(*MAIL, "1")]),
+        ModelRequest([ToolReturnPart("mail", "It was cancelled.", "1")]),
+    ]
+    _, questions = PydanticAI(ws, [mail], [[MAIL], [MAIL]]).start(message_history=history)
+    assert (len(questions), provider.effects) == (bool(failure), ["ann"])
+
+
+@pytest.mark.parametrize("host", [LangChain, PydanticAI, OpenAIAgents])
+def test_equal_calls_in_one_message_are_seen_as_one(ws, mail, provider, host):
+    host(ws, [mail], [[MAIL, MAIL], [MAIL]]).start()
+    assert host(ws, [mail], [[MAIL], [MAIL]]).start().results == ["id-1", "id-2"]
+    assert provider.effects == ["ann", "ann"]
+
+
+@pytest.mark.parametrize("result", [None, {"a": (1, 2)}, "x" * 2**21], ids=["none", "pair", "huge"])
+def test_pydantic_sees_a_result_of_any_kind(ws, provider, result):
+    def mail(to: str):
+        provider.do(to)
+        return result
+
+    PydanticAI(ws, [mail], [[MAIL], [MAIL]]).start()
+    assert provider.effects == ["ann", "ann"]
 
 
 @pytest.mark.parametrize("host", [LangChain, LangChainAsync])

@@ -17,6 +17,9 @@ from surefoot.actions.identities import identify
 from surefoot.actions.invocation import Declaration, Invocation, Sendable
 from surefoot.actions.results import recall
 from surefoot.core.errors import ApprovalNeeded, NotSent, OutcomeUnknown, Refused, ResultUnavailable
+from surefoot.core.operations import Operation
+from surefoot.files.applying import intent_of
+from surefoot.journal.reading import Reader
 from surefoot.receipts.chain import tagged_hash
 from surefoot.runs.tools import (
     NOT_STARTED,
@@ -55,6 +58,9 @@ class Work(Protocol):
     def recorded(self, conversation: str, seen: int) -> Steps[Outcome | None]:
         """What `perform` would replay. Starts nothing."""
 
+    def attempts(self, conversation: str, seen: int) -> list[Operation]:
+        """The earlier attempts that `perform` would meet."""
+
 
 def sameness(name: str, arguments: Any) -> str:
     """What equal calls share."""
@@ -85,7 +91,7 @@ class Fence:
             self.tools[tool.name] = tool
 
     def file_tool(self, name: str, arguments: Any) -> Work:
-        return _FileWork(self.tools[name], arguments)
+        return _FileWork(self.tools[name], arguments, self._workspace._desk.journal.reader)
 
     def action(self, action: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "ActionWork":
         desk, call = self._workspace._desk, call_of(action, args, kwargs)
@@ -103,7 +109,8 @@ class Fence:
 
 
 class _FileWork:
-    def __init__(self, tool: Tool, arguments: Any) -> None:
+    def __init__(self, tool: Tool, arguments: Any, reader: Reader) -> None:
+        self._reader = reader
         self._tool = tool
         self._arguments = arguments
 
@@ -117,9 +124,14 @@ class _FileWork:
             return None
         return (yield from self._steps(conversation, seen, may_start=False))
 
+    def attempts(self, conversation: str, seen: int) -> list[Operation]:
+        return self._reader.operations_with_intent(intent_of(self._key(conversation, seen)))
+
+    def _key(self, conversation: str, seen: int) -> str:
+        return sameness(scope_of(conversation, seen), (self._tool.name, self._arguments))
+
     def _steps(self, conversation: str, seen: int, *, may_start: bool) -> Steps[Outcome | None]:
-        key = sameness(scope_of(conversation, seen), (self._tool.name, self._arguments))
-        occasion = Occasion(conversation, key, lambda same: seen, may_start)
+        occasion = Occasion(conversation, self._key(conversation, seen), lambda _: seen, may_start)
         reply = yield from self._tool._steps(self._arguments, occasion)
         if reply is NOT_STARTED:
             return None
@@ -146,18 +158,26 @@ class ActionWork:
     def recorded(self, conversation: str, seen: int) -> Steps[Outcome | None]:
         yield from ()
         vault, reader = self._desk.vault, self._desk.journal.reader
+        earlier = self.attempts(conversation, seen)
+        if self.reads or not earlier or earlier[0].result != "done":
+            return None
         try:
             call = self._call._invocation(self._desk.folder)
-            intent = identify(vault, reader, call, scope_of(conversation, seen)).intent
-            earlier = reader.attempts_since_done(intent)
-            if self.reads or not earlier or earlier[0].result != "done":
-                return None
             result = recall(vault, Recorded(reader, earlier[0].id), call.declaration.result_type)
         except Refused:
             return None
         except ResultUnavailable:
             return Outcome(RESULT_UNAVAILABLE)
         return Outcome(self._value(result, replayed=True))
+
+    def attempts(self, conversation: str, seen: int) -> list[Operation]:
+        vault, reader = self._desk.vault, self._desk.journal.reader
+        try:
+            call = self._call._invocation(self._desk.folder)
+            intent = identify(vault, reader, call, scope_of(conversation, seen)).intent
+        except Refused:
+            return []
+        return reader.attempts_since_done(intent)
 
     def _value(self, result: Any, replayed: bool) -> Any:
         return "Done." if replayed and result is None else result

@@ -4,10 +4,11 @@ import base64
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial, wraps
+from itertools import groupby
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -103,11 +104,9 @@ class _Call:
         self._tool = tool
         self._call = request.tool_call
         self._same = _fencing.sameness(tool.name, self._call["args"])
-        self._seen = sum(
-            isinstance(message, ToolMessage)
-            and message.response_metadata.get(_TOOK_EFFECT) == self._same
-            for message in _history(request.state, key)
-        )
+        # Turn by turn, since equal calls in one message ran once.
+        turns = groupby(_history(request.state, key), lambda each: isinstance(each, AIMessage))
+        self._seen = sum(any(map(self._is_marked, turn)) for _, turn in turns)
         self._took_effect = False
 
     def fenced_tool(self) -> BaseTool:
@@ -151,6 +150,12 @@ class _Call:
         for message in _tool_messages(result) if self._took_effect else ():
             message.response_metadata[_TOOK_EFFECT] = self._same
         return result
+
+    def _is_marked(self, message: object) -> bool:
+        return (
+            isinstance(message, ToolMessage)
+            and message.response_metadata.get(_TOOK_EFFECT) == self._same
+        )
 
     def _steps(self, work: Work) -> Steps[Outcome]:
         try:

@@ -12,18 +12,19 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UserError
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from surefoot.actions.driving import Steps, drive_async
 from surefoot.integrations import _fencing
-from surefoot.integrations._fencing import NEEDS_PERSON, ActionWork, Fence, Host, Outcome
-from surefoot.runs.tools import Tool
+from surefoot.integrations._fencing import NEEDS_PERSON, ActionWork, Fence, Host, Outcome, Work
+from surefoot.runs.tools import RESULT_UNAVAILABLE, Tool
 from surefoot.workspace import Workspace
 
 __all__ = ["SurefootCapability"]
 
 _UNNAMED = "unnamed-"
 _TOOL_RETURN = "surefoot.tool-return"
+_Shown = list[list[Any]]  # the successful results of equal calls, message by message
 
 
 class SurefootCapability(AbstractCapability[Any]):
@@ -75,13 +76,13 @@ class _Fenced(WrapperToolset[Any]):
             return await super().call_tool(name, tool_args, ctx, tool)
         if _fencing.is_action(function):
             return await self._call_action(function, name, tool_args, ctx, tool)
-        arguments, seen = _place_in_history(ctx, tool_args)
+        arguments, shown = _place_in_history(ctx, tool_args)
 
         async def run() -> Any:
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 
         work = self.fence.function(name, arguments, run, _HOST)
-        return await _finish(name, work.perform(_conversation(ctx), seen))
+        return await _finish(name, _perform(work, _conversation(ctx), shown))
 
     async def _call_action(
         self,
@@ -91,26 +92,48 @@ class _Fenced(WrapperToolset[Any]):
         ctx: RunContext[Any],
         tool: ToolsetTool[Any],
     ) -> Any:
-        conversation, (_, seen) = _conversation(ctx), _place_in_history(ctx, tool_args)
+        conversation, (_, shown) = _conversation(ctx), _place_in_history(ctx, tool_args)
         started: list[ActionWork] = []
 
         async def fenced(*args: Any, **kwargs: Any) -> Any:
             started.append(work := self.fence.action(action, args, kwargs))
-            return await _finish(name, work.perform(conversation, seen))
+            return await _finish(name, _perform(work, conversation, shown))
 
         try:
             return await super().call_tool(name, tool_args, ctx, _with_function(tool, fenced))
         except ModelRetry:  # the tool's time-out, which cancelled the action
             if not started or started[-1].reads:
                 raise
-            return await _finish(name, started[-1].perform(conversation, seen, may_start=False))
+            return await _finish(name, _perform(started[-1], conversation, shown, may_start=False))
 
 
 async def _call_file_tool(
     fence: Fence, name: str, ctx: RunContext[Any], /, **arguments: Any
 ) -> Any:
-    _, seen = _place_in_history(ctx, arguments)
-    return await _finish(name, fence.file_tool(name, arguments).perform(_conversation(ctx), seen))
+    _, shown = _place_in_history(ctx, arguments)
+    work = fence.file_tool(name, arguments)
+    return await _finish(name, _perform(work, _conversation(ctx), shown))
+
+
+def _perform(work: Work, conversation: str, shown: _Shown, **options: bool) -> Steps[Outcome]:
+    """A result that is patched into a history says "success" too, so the journal must agree."""
+    seen = 0
+    for results in shown:
+        if (recorded := (yield from work.recorded(conversation, seen))) is None:
+            seen += not any(each.open for each in work.attempts(conversation, seen))
+        elif recorded.value is RESULT_UNAVAILABLE:
+            seen += 1
+        else:
+            seen += _comparable(recorded.value) in map(_comparable, results)
+    return (yield from work.perform(conversation, seen, **options))
+
+
+def _comparable(result: Any) -> Any:
+    value = result.return_value if isinstance(result, ToolReturn) else result
+    try:
+        return "Done." if value is None else _keep(value)
+    except PydanticSerializationError:
+        return value
 
 
 async def _finish(name: str, steps: Steps[Outcome]) -> Any:
@@ -132,24 +155,29 @@ def _conversation(ctx: RunContext[Any]) -> str:
     return ctx.conversation_id
 
 
-def _place_in_history(ctx: RunContext[Any], checked: dict[str, Any]) -> tuple[dict[str, Any], int]:
-    """The arguments as the model gave them, and how many equal calls it had seen succeed.
+def _place_in_history(
+    ctx: RunContext[Any], checked: dict[str, Any]
+) -> tuple[dict[str, Any], _Shown]:
+    """The arguments as the model gave them, and what it had been shown of equal calls.
 
     Call ids only pair a result with its call here.
     """
     before, this = _split_at_call(ctx.messages, ctx.tool_call_id)
     if this is None:  # made by code, not by the model
-        return checked, 0
-    same, seen = _fencing.sameness(this.tool_name, this.args_as_dict()), 0
-    equal: set[str] = set()
-    for part in (part for message in before for part in message.parts):
+        return checked, []
+    same = _fencing.sameness(this.tool_name, this.args_as_dict())
+    equal: dict[str, int] = {}  # by call id, the number of its message
+    shown: dict[int, list[Any]] = {}
+    for turn, part in ((n, part) for n, message in enumerate(before) for part in message.parts):
         if isinstance(part, ToolCallPart) and part.tool_name == this.tool_name:
-            equal.discard(part.tool_call_id)
+            equal.pop(part.tool_call_id, None)
             if _fencing.sameness(part.tool_name, part.args_as_dict()) == same:
-                equal.add(part.tool_call_id)
+                equal[part.tool_call_id] = turn
         elif isinstance(part, ToolReturnPart) and part.tool_name == this.tool_name:
-            seen += part.tool_call_id in equal and part.outcome == "success"
-    return this.args_as_dict(), seen
+            asked_in = equal.get(part.tool_call_id)
+            if asked_in is not None and part.outcome == "success":
+                shown.setdefault(asked_in, []).append(part.content)
+    return this.args_as_dict(), list(shown.values())
 
 
 def _split_at_call(
