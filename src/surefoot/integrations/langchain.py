@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command, interrupt
 
@@ -112,7 +112,7 @@ class _Call:
     def fenced_tool(self) -> BaseTool:
         """A copy for this call alone, with the fence between the framework and the function."""
         tool, fence, arguments = self._tool, self._fence, self._call["args"]
-        host = Host(_keep, self._restore, (GraphBubbleUp,))
+        host = Host(_keep, self._restore, (GraphInterrupt,))
 
         def work(function: Any, args: Any, kwargs: Any) -> Work:
             if self._is_file_tool:
