@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
@@ -35,7 +36,7 @@ class Link(NamedTuple):
     content: str
 
 
-FOLDER = "folder"
+FOLDER, OVERLAP = "folder", "overlap"
 START = {"a": File("one\n", 0o644), "b": File("two one\n", 0o755), "l": Link("b")}
 START |= {"d": FOLDER, "d/x": File("one two one\n", 0o600)}
 PATHS = ["a", "b", "c", "l", "d", "a/x", "d/x", "d/y", "e/f/g"]
@@ -142,6 +143,8 @@ class Tree(dict):
             elif goals[path] != FOLDER and not any(p.startswith(f"{path}/") for p in self):
                 del self[path]
         for path, goal in sorted(goals.items()):
+            if leaf(goal) and self.get(path) == FOLDER:
+                raise Refusal("is-folder")
             if collected and leaf(goal) and content(goal) != content(self.get(path)):
                 raise Refusal("collected")
             if leaf(goal) or (goal and path not in self):
@@ -177,14 +180,29 @@ class Record:
         return left if self.in_effect and files_of(left) else {}
 
 
-def undone_state(now, before, after):
+def merged(now, after, before):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, file in zip("abc", (now, after, before), strict=True):
+            Path(folder, name).write_text(file.content)
+        done = subprocess.run(["git", "merge-file", "-p", *"abc"], cwd=folder, capture_output=True)
+    return None if done.returncode else done.stdout.decode()
+
+
+def undone_state(now, before, after, collected):
+    """OVERLAP if later work is in the way."""
     if not leaf(before) and not leaf(after):
         return leaf(now) or before
-    if content(now) not in (content(before), content(after)):
-        raise Refusal("changed-since")
-    if all(isinstance(each, File) for each in (now, before, after)) and now.mode != after.mode:
-        return File(before.content, now.mode)
-    return before
+    all_files = all(isinstance(each, File) for each in (now, before, after))
+    if all_files and now.mode != after.mode:
+        before = File(before.content, now.mode)
+    if content(now) in (content(before), content(after)):
+        return before
+    if content(before) == content(after):
+        return File(now.content, before.mode) if all_files else now
+    if all_files and collected:
+        raise Refusal("collected")
+    text = merged(now, after, before) if all_files else None
+    return OVERLAP if text is None else File(text, before.mode)
 
 
 def on_disk(root):
@@ -398,8 +416,10 @@ class Histories(RuleBasedStateMachine):
     @rule(data=st.data(), mode=st.sampled_from(MODES), kill=kills)
     def apply_and_undo_at_once(self, data, mode, kill):
         changes = [write("b", "two\n", mode=f"{mode:04o}"), *draw_changes(data.draw, self.tree)]
-        self.apply_changes(changes, (), None, None)
+        self.apply_changes(changes, (), key := f"at-once-{next(self.edits)}", None)
         assert on_disk(self.project.root) == self.tree
+        if key in self.keys:  # left to chance, a whole run could go without a replay
+            self.apply_changes(changes, (), key, None)
         self.undo(None, None, kill)
 
     @precondition(lambda self: self.keys)
@@ -440,8 +460,11 @@ class Histories(RuleBasedStateMachine):
                 raise Refusal("nothing-to-undo")
             for each, pair in sorted(subject.left(within).items()):
                 tree.needed.add(each)
-                goals[each] = undone_state(tree.get(each), *pair)
-            tree.force(goals, subject.collected)
+                goals[each] = undone_state(tree.get(each), *pair, subject.collected)
+            overlaps = {each: tree.get(each) for each in goals if goals[each] == OVERLAP}
+            tree.force(goals | overlaps, subject.collected)
+            if overlaps:
+                raise Refusal("changed-since")
 
         arguments = ["undo", *([named.id] if named else []), *(["--", path] if path else [])]
         before = self.tree

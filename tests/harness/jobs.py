@@ -5,10 +5,11 @@ from typing import NamedTuple
 from harness import action_scenarios, campaigns, disks, ordering, races
 from harness.action_scenarios import ACTION_SCENARIOS
 from harness.bench import VARIANTS
+from harness.capture_scenarios import CAPTURE_SCENARIOS
 from harness.scenarios import FILE_SCENARIOS
 
 FILE_SYSTEMS = ("ext4", "xfs", "btrfs")
-SCENARIOS = {**FILE_SCENARIOS}
+SCENARIOS = {**FILE_SCENARIOS, **CAPTURE_SCENARIOS}
 CAMPAIGNS = {
     "kill": campaigns.kills,
     "eio": campaigns.io_errors,
@@ -22,6 +23,7 @@ ACTION_CAMPAIGNS = {
     **{name: CAMPAIGNS[name] for name in ("kill", "eio", "power-ext4")},
     "order": action_scenarios.audit_order,
 }
+_CAPTURE_CAMPAIGNS = ("kill", "eio", *(f"power-{kind}" for kind in FILE_SYSTEMS))
 _ONLY = {"race": ("small", "rollback"), "full": ("small", "bulk", "rollback")}
 
 
@@ -47,14 +49,23 @@ class Job(NamedTuple):
         return tally
 
 
-JOBS = [
-    Job(campaign, scenario, variant)
-    for campaign in CAMPAIGNS
-    for scenario in _ONLY.get(campaign.partition("-")[0], SCENARIOS)
-    for variant in VARIANTS
-] + [
-    Job(campaign, scenario, variant)
-    for campaign in ACTION_CAMPAIGNS
-    for scenario in ACTION_SCENARIOS
-    for variant in ACTION_SCENARIOS[scenario].variants
-]
+JOBS = (
+    [
+        Job(campaign, scenario, variant)
+        for campaign in CAMPAIGNS
+        for scenario in _ONLY.get(campaign.partition("-")[0], FILE_SCENARIOS)
+        for variant in VARIANTS
+    ]
+    + [
+        Job(campaign, scenario, variant)
+        for campaign in _CAPTURE_CAMPAIGNS
+        for scenario in CAPTURE_SCENARIOS
+        for variant in ("usual", "unprivileged", "state-apart")
+    ]
+    + [
+        Job(campaign, scenario, variant)
+        for campaign in ACTION_CAMPAIGNS
+        for scenario in ACTION_SCENARIOS
+        for variant in ACTION_SCENARIOS[scenario].variants
+    ]
+)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from surefoot.capture.watching import Watch
 from surefoot.core.errors import Refused
+from surefoot.core.operations import Operation
 from surefoot.files.evidence import CAPTURE, KIND, Entry, leaf
 from surefoot.files.history import Past
 from surefoot.files.site import Site
@@ -22,12 +23,15 @@ class Step(NamedTuple):
     after: Version | None
     began_inside: bool
     is_certain: bool  # otherwise it may not have been made, or may have been taken back
+    is_retreat: bool = False  # from a change that did not stay, which the watch may not have seen
 
 
 def own_parts(entry: Entry, steps: Sequence[Step]) -> Iterator[Entry]:
     """The stretches from `entry.before` to `entry.after` that no step accounts for. No I/O."""
     at = entry.before
     for step in steps:
+        if step.is_retreat and not _alike(at, step.before):
+            continue
         if step.is_certain or _alike(step.after, entry.after):
             if step.began_inside and not _alike(at, step.before):
                 yield Entry(entry.path, at, step.before)
@@ -51,16 +55,7 @@ def without_others(
     with ExitStack() as stack:
         site = stack.enter_context(closing(Site(root, "", journal, None)))
         for each in (*reversed(settled), *running):
-            had_effect = each.kind == CAPTURE or (
-                each.kind == KIND and (each.open or each.result == "alive")
-            )
-            if (
-                each.id == watch.id
-                or not had_effect
-                or each.result in ("compensated", "build_broken")
-            ):
-                continue
-            if each.name == "rollback":  # it and its run cancel out
+            if each.id == watch.id or each.kind not in (KIND, CAPTURE):
                 continue
             past = stack.enter_context(closing(Past(site, each.id)))
             if not past.is_of_this_workspace():
@@ -68,7 +63,7 @@ def without_others(
             inside = past.events[0].body.get("started", 0) >= watch.opened
             for entry in past.entries():
                 if entry.path in paths and entry.changes:
-                    steps[entry.path].append(Step(entry.before, entry.after, inside, not each.open))
+                    steps[entry.path] += _steps(each, entry, inside)
                     sources |= {v.sha256: past for v in map(leaf, entry[1:3]) if v}
         own = []
         for entry in entries:
@@ -81,6 +76,21 @@ def without_others(
                 parts = [entry]
             own += parts
     return own
+
+
+def _steps(operation: Operation, entry: Entry, inside: bool) -> list[Step]:
+    forward = Step(entry.before, entry.after, inside, not operation.open)
+    backward = Step(entry.after, entry.before, inside, not operation.open, is_retreat=True)
+    went_back = operation.result in ("compensated", "build_broken")
+    if operation.kind == CAPTURE:  # its way back is a rollback, an operation of its own
+        return [] if went_back else [forward]
+    if went_back:
+        return [backward]
+    if not (operation.open or operation.result == "alive"):
+        return []
+    if operation.name == "rollback":
+        return [forward._replace(is_retreat=True)]
+    return [forward, backward] if operation.open else [forward]
 
 
 def _alike(one: Version | None, other: Version | None) -> bool:

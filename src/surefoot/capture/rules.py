@@ -11,7 +11,8 @@ from typing import Any
 
 from surefoot.capture.items import dumps
 from surefoot.core.limits import MIB
-from surefoot.journal.location import git_folder, home
+from surefoot.files.git import enclosing, tracked_files
+from surefoot.journal.location import home
 from surefoot.journal.shelf import Shelf
 
 _REBUILDABLE = (
@@ -43,13 +44,11 @@ class Rules:
 
     @cached_property
     def _tracked(self) -> dict[str, list[str]]:
-        git = git_folder(self._root)
+        git = enclosing(self._root)[1]
         name = f"tracked {self.fingerprint}"
         return (git and self._remembered(name, f"{git}/index", self._ask_git)) or {}
 
     def _ask_git(self) -> dict[str, list[str]]:
-        from surefoot.files.git import tracked_files
-
         names: dict[str, set[str]] = {}
         for path in tracked_files(self._root):
             parts, inside = path.split("/"), False

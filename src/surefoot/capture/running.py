@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from surefoot.capture import reporting
+from surefoot.capture.aftermath import flush_changes, without_output
 from surefoot.capture.watching import Captured, Watch, Watcher
 from surefoot.commands.attached import run_attached
 from surefoot.commands.recording import CommandFailed, environment_for, run_recorded
@@ -25,9 +26,12 @@ from surefoot.files.site import Site
 from surefoot.files.tree import Tree
 from surefoot.journal import cancellation, owners
 from surefoot.journal.attempt import Attempt
+from surefoot.journal.database import JournalFailure
 from surefoot.journal.reading import Snapshot
+from surefoot.journal.schema import SNAPSHOTS
 
 _KILLED = SurefootError("interrupted", "Its process died before it had recorded what changed.")
+_LOST = Captured([], [{"path": ".", "why": "has lost its snapshot", "changed": True}])
 
 
 class RunRequest(NamedTuple):
@@ -46,9 +50,11 @@ class CapturedRun:
         self._attempt = attempt
         self._folder = os.path.join(site.root, site.start)
         self._request: RunRequest | None = None
+        self._outputs: tuple[int, ...] = ()
 
     def prepare(self, request: RunRequest, snapshot: Snapshot) -> None:
         self._request, program = request, request.command[0]
+        self._outputs = (1, 2, request.output or 1)
         if not shutil.which(os.path.join(self._folder, program) if "/" in program else program):
             raise Refused("no-command", f"{program} is not a program that can be run.")
         with Watcher.at_work(self._site.journal, self._site.root, self._tick) as watcher:
@@ -83,6 +89,8 @@ class CapturedRun:
             )
         for check in checks:
             run_recorded(attempt, "check", check, self._folder, timeout, self._site.announce)
+        if checks:  # one may have written the same bytes again, as `git stash` and `pop` do
+            flush_changes(self._site.root_fd, self._captured().entries)
         cancellation.check()
         report, entries = reporting.report(attempt, self._captured(), self._moved_head().lstrip())
         return report.kept(entries, Findings(recovered=False))
@@ -99,6 +107,12 @@ class CapturedRun:
             return report.refused(as_cause(error))
         if not self._attempt.notes("captured"):  # left for recovery, which can try again
             raise error if isinstance(error, CorruptState) else _unsettled(self._attempt, error)
+        try:
+            self._attempt.commit()  # a rollback reads the journal; the first try may have failed
+        except JournalFailure as failure:
+            raise _unsettled(self._attempt, failure) from failure
+        if not self._attempt.notes("captured")[0]["complete"]:
+            return self._park(as_cause(error), Findings(recovered=False), "has lost its snapshot")
         return self._go_back(as_cause(error), Findings(recovered=False))
 
     def observe(self) -> Settlement:
@@ -116,6 +130,8 @@ class CapturedRun:
         if self._attempt.notes("captured")[0]["complete"]:
             cause = SurefootError("interrupted", "Its process stopped before the change was kept.")
             return self._go_back(cause, findings)
+        if not self._captured().entries:
+            return self._park(_KILLED, findings, "may be changed yet, if the command still runs")
         return self._park(_KILLED, findings, "changed while it ran, or since")
 
     def _tick(self, names: int) -> None:
@@ -135,13 +151,28 @@ class CapturedRun:
                 "`surefoot hooks install` or SUREFOOT_STATE keeps state out of its reach.",
             )
         self._site.follow_root()
-        with Watcher.at_work(journal, self._site.root, self._tick) as watcher:
-            watch = next((each for each in watcher.watches() if each.id == self._attempt.id), None)
-            lost = Captured([], [{"path": ".", "why": "has lost its snapshot", "changed": True}])
-            captured = watcher.changes(watch) if watch else lost
-            reporting.note(self._attempt, captured, {"complete": complete and watch is not None})
+        try:
+            with Watcher.at_work(journal, self._site.root, self._tick) as watcher:
+                for watch in watcher.every_watch():
+                    if watch.id == self._attempt.id:
+                        captured = watcher.changes(watch)
+                        self._record(
+                            without_output(self._site.root_fd, captured, self._outputs), complete
+                        )
+                        watcher.shelf.end_watch(watch.id)
+        except CorruptState as error:  # no later try would do better, and each would block work
+            if error.path != f"{journal.folder}/{SNAPSHOTS}":
+                raise
+        if not self._attempt.notes("captured"):
+            self._record(_LOST, complete=False)
+
+    def _record(self, captured: Captured, complete: bool) -> None:
+        try:
+            if complete:
+                flush_changes(self._site.root_fd, captured.entries)
+        finally:  # what could not be flushed must not stay, and this is its way back
+            reporting.note(self._attempt, captured, {"complete": complete})
             self._attempt.commit()
-            watcher.shelf.end_watch(self._attempt.id)
 
     def _captured(self) -> Captured:
         notes = self._attempt.notes("captured")
@@ -164,6 +195,7 @@ class CapturedRun:
                 cause.message += f" Going back failed: {rollback.reason}"
                 return self._park(cause, findings, "is as the command left it")
             report.prepared["details"]["rollback"] = rollback.id
+            cause.message += f" What it wrote is saved: `surefoot undo {rollback.id}` restores it."
             findings.restored = list(range(len(entries)))
         findings.seen = {}
         with closing(Tree(self._site.root_fd)) as tree:
@@ -174,19 +206,15 @@ class CapturedRun:
                 findings.seen[index] = seen
                 if not entry.is_folder and not holds(entry, entry.before, seen):
                     findings.conflicts[index] = "also has the work of others, which stays"
+        if unsaved := [each["path"] for each in self._captured().uncaptured if each["changed"]]:
+            more = " and more" * (len(unsaved) > 1)
+            cause.message += f" What was not saved is as it left it: {unsaved[0]}{more}."
         return report.not_kept(entries, findings, cause)
 
     def _park(self, cause: SurefootError, findings: Findings, why: str) -> Settlement:
         report, entries = reporting.report(self._attempt, self._captured())
-        is_known = self._attempt.notes("captured") and not any(
-            each["changed"] for each in self._captured().uncaptured
-        )
-        if not entries and not is_known:
-            entries = [Entry(".", None, None)]
-        findings.parked, findings.seen = (
-            dict.fromkeys(range(len(entries)), why),
-            None if entries else {},
-        )
+        entries = entries or [Entry(".", None, None)]
+        findings.parked = dict.fromkeys(range(len(entries)), why)
         return report.not_kept(entries, findings, cause)
 
 

@@ -17,6 +17,7 @@ from surefoot.journal.shelf import Shelf
 
 _MOST_DEPTH = 200
 _REBUILDABLE = "is listed as rebuildable"
+_REPOSITORY = Item(SKIPPED, "is git's own", trusted=True)
 
 
 class Walk:
@@ -115,7 +116,7 @@ class Walk:
             if before and before.kind == "folder" and not (after and after.kind == "folder"):
                 self._forget(prefix + name, is_gone=not (after and after.kind == SKIPPED))
         folders = [name for name, item in new.items() if item.kind == "folder"]
-        skipped = {name: item.digest for name, item in new.items() if item.kind == SKIPPED}
+        skipped = {n: i.digest for n, i in new.items() if i.kind == SKIPPED and i != _REPOSITORY}
         summary = (
             dumps((folders, skipped, rebuildable)) if folders or skipped or rebuildable else ""
         )
@@ -126,6 +127,8 @@ class Walk:
     def _item(
         self, fd: int, name: str, path: str, status: os.stat_result, old: Item | None
     ) -> Item | None:
+        if name.lower() == ".git":  # so that a repository which comes or goes is named
+            return _REPOSITORY
         if name.lower() in OFF_LIMITS or path in self._rules.own_folders:
             return None
         if stat.S_ISDIR(status.st_mode):

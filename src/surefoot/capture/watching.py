@@ -21,6 +21,7 @@ from surefoot.journal.journal import Journal
 from surefoot.journal.shelf import Shelf
 
 _NAMED = 100
+_FILE_TOOL_NS = 60 * 10**9
 
 
 class Watch(NamedTuple):
@@ -31,6 +32,7 @@ class Watch(NamedTuple):
     opened: int
     whole: bool  # or only the paths that the call named
     about: Body
+    root: str = ""
 
 
 class Captured(NamedTuple):
@@ -59,6 +61,11 @@ class Watcher:
             shelf.commit()
 
     def watches(self) -> list[Watch]:
+        """Of this workspace. A state folder that lies outside it may serve others too."""
+        is_ours_alone = self._journal.folder.startswith(f"{self._root}/")
+        return [each for each in self.every_watch() if is_ours_alone or each.root == self._root]
+
+    def every_watch(self) -> list[Watch]:
         return [Watch(*json.loads(text)) for text in self.shelf.watches()]
 
     def open(self, id_: str, about: Body, paths: Sequence[str] | None = None) -> Watch:
@@ -69,7 +76,7 @@ class Watcher:
         else:
             for path, item in self._look_at(_with_folders(paths)).items():
                 self.shelf.remember(id_, path, dumps(item))
-        watch = Watch(id_, head, opened, paths is None, about)
+        watch = Watch(id_, head, opened, paths is None, about, self._root)
         self.shelf.add_watch(id_, dumps(watch))
         return watch
 
@@ -78,8 +85,7 @@ class Watcher:
         skipped = self._snapshot() if watch.whole else {}
         before = {path: item_of(text) for path, text in self.shelf.watched(watch.id).items()}
         after = self._known(before) if watch.whole else self._look_at(before)
-        others = [each for each in self.watches() if watch.whole and not each.whole]
-        named_by_others = {path for each in others for path in self.shelf.watched(each.id)}
+        named_by_others = self._left_to_file_tools(watch)
         entries, changed = [], {}
         for path in sorted(before):
             was, now = before[path], after[path]
@@ -113,7 +119,7 @@ class Watcher:
             item for path in shelf.folders() for item in listing_of(shelf.listing(path)).values()
         ]
         earlier = [
-            item_of(text) for each in self.watches() for text in shelf.watched(each.id).values()
+            item_of(text) for each in self.every_watch() for text in shelf.watched(each.id).values()
         ]
         digests = {item.digest for item in (*items, *earlier) if item}
         for each in reader.snapshot().open:
@@ -121,13 +127,22 @@ class Watcher:
                 digests |= _digests(entries_of(reader.history(each.id)))
         return digests
 
+    def _left_to_file_tools(self, watch: Watch) -> set[str]:
+        """The paths of calls in progress. One that was declined or killed stays open, so an old
+        one counts for nothing, and a run, which must be able to go back whole, leaves none."""
+        if not watch.whole or "call" not in watch.about:
+            return set()
+        since = watch.opened - _FILE_TOOL_NS
+        recent = [each for each in self.watches() if not each.whole and each.opened > since]
+        return {path for each in recent for path in self.shelf.watched(each.id)}
+
     def _snapshot(self) -> dict[str, str]:
         from surefoot.capture.walking import Walk
 
         walk = Walk(self.shelf, self._rules, self._saver(), self._tick)
         walk.run(self._root)
         walk.save()
-        for watch in self.watches():
+        for watch in self.every_watch():
             for path, item in walk.before.items() if watch.whole else ():
                 self.shelf.remember(watch.id, path, dumps(item))
             for path in walk.hidden if watch.whole else ():

@@ -10,6 +10,7 @@ from surefoot.files.evidence import CAPTURE, KIND, Entry
 from surefoot.files.history import Past
 from surefoot.files.paths import is_under
 from surefoot.files.site import Site
+from surefoot.files.tree import parent_of
 
 Scope = Literal["operation", "turn", "conversation"]
 # A parked change that a person finished or accepted is in effect too.
@@ -22,19 +23,28 @@ class Chosen(NamedTuple):
     entries: list[Entry]
 
 
+class _Undo(NamedTuple):
+    id: str
+    within: Sequence[str]
+    paths: set[str]
+
+
 class _Undone:
     def __init__(self) -> None:
-        self._by: defaultdict[str, list[tuple[str, Sequence[str]]]] = defaultdict(list)
+        self._by: defaultdict[str, list[_Undo]] = defaultdict(list)
 
     def count(self, undo: Past) -> None:
+        paths = {entry.path for entry in undo.entries()}
         for prepared in facts(undo.events, "prepared"):
             for subject in prepared["subjects"]:
-                self._by[subject].append((undo.id, prepared["within"]))
+                self._by[subject].append(_Undo(undo.id, prepared["within"], paths))
 
-    def has(self, id_: str, entry: Entry) -> bool:
+    def has(self, id_: str, entry: Entry, is_on_the_way: bool = False) -> bool:
+        """A folder that had to stay for its other files can still go with the last of them."""
         return any(
-            _is_selected(entry, within) and not self.has(undo, entry)
-            for undo, within in self._by[id_]
+            (entry.path in undo.paths if is_on_the_way else _is_selected(entry, undo.within))
+            and not self.has(undo.id, entry, is_on_the_way)
+            for undo in self._by[id_]
         )
 
 
@@ -59,9 +69,7 @@ def choose(site: Site, id_: str | None, scope: Scope | None, within: Sequence[st
             undone.count(past)
             continue
         if is_named or (_group(past, scope) == group if group else named is None):
-            entries = [e for e in past.trusted_entries() if _is_selected(e, within) and e.changes]
-            entries = [entry for entry in entries if not undone.has(past.id, entry)]
-            if _is_worth_undoing(past, entries, within):
+            if (entries := _left_to_undo(past, within, undone)) is not None:
                 chosen.append(Chosen(past, entries))
                 group = group or _group(past, scope)
             if not group and (chosen or is_named):
@@ -105,20 +113,34 @@ def _group(past: Past, scope: Scope | None) -> tuple[str, ...] | None:
 
 
 def _is_selected(entry: Entry, within: Sequence[str]) -> bool:
-    """At or under one of those paths, or a folder that goes with one."""
-    path = entry.path
+    """At or under one of those paths, or a folder that came or went with one."""
     return not within or any(
-        is_under(path, w) or (entry.is_folder and is_under(w, path)) for w in within
+        is_under(entry.path, w) or (_came_or_went(entry) and is_under(w, entry.path))
+        for w in within
     )
 
 
-def _is_worth_undoing(past: Past, entries: list[Entry], within: Sequence[str]) -> bool:
-    """Folders alone are, if they were not merely on the way to a file."""
-    if any(not entry.is_folder for entry in entries):
-        return True
-    others = [each.path for each in past.entries()]
-    return any(
-        (not within or any(is_under(entry.path, w) for w in within))
-        and not any(path != entry.path and is_under(path, entry.path) for path in others)
+def _came_or_went(entry: Entry) -> bool:
+    return entry.is_folder and not (entry.before and entry.after)
+
+
+def _left_to_undo(past: Past, within: Sequence[str], undone: _Undone) -> list[Entry] | None:
+    """Empty if it changed only what was not saved: an undo says so, and does not pass it by."""
+    everything = past.trusted_entries()
+    above = {parent_of(entry.path) for entry in everything}
+    on_the_way = {e.path for e in everything if _came_or_went(e) and e.path in above}
+    entries = [
+        entry
+        for entry in everything
+        if entry.changes
+        and _is_selected(entry, within)
+        and not undone.has(past.id, entry, entry.path in on_the_way)
+    ]
+    is_worth_it = any(
+        entry.path not in on_the_way
+        and (not within or any(is_under(entry.path, w) for w in within))
         for entry in entries
     )
+    unsaved = [Entry(each["path"], None, None) for each in past.unsaved()]
+    is_worth_it |= any(_is_selected(e, within) and not undone.has(past.id, e) for e in unsaved)
+    return entries if is_worth_it else None

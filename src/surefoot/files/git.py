@@ -1,12 +1,14 @@
 """All that is asked of git. None of it writes to a repository, and each part can do without git."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatch
 
+from surefoot.core import limits
 from surefoot.journal.location import git_folder
 
+IGNORE_FILE = ".gitignore"
 _SECRET_NAMES = (".env", ".env.*", "*.env", "*.pem", "*.key", "id_rsa*", "id_ed25519*", ".netrc")
 
 
@@ -29,23 +31,76 @@ def _paths(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
+def enclosing(root: str) -> tuple[str, str | None]:
+    """The top level and the git folder of the repository that `root` is in, or else `root`."""
+    top = root
+    while not (repository := git_folder(top)):
+        if top == "/":
+            return root, None
+        top = os.path.dirname(top)
+    return top, repository
+
+
 def tracked_files(root: str) -> list[str]:
-    return _paths(_git(root, "ls-files", "-z", "--recurse-submodules")[1])
+    top, repository = enclosing(root)
+    place = (f"--git-dir={repository}", f"--work-tree={top}")
+    return _paths(_git(root, *place, "ls-files", "-z", "--recurse-submodules")[1])
 
 
-def private_among(root: str, paths: Iterable[str]) -> set[str]:
-    """The files whose content no diff shows: ignored ones, and those named like secrets."""
+def private_among(
+    root: str, paths: Iterable[str], other_rules: Iterable[Mapping[str, bytes]] = ()
+) -> set[str]:
+    """The files whose content no diff shows: ignored ones, and those named like secrets.
+
+    Each of `other_rules` holds ignore files as they were or will be, which count as well.
+    """
+    top, repository = enclosing(root)
+    prefix = f"{root}/"[len(top) :].lstrip("/")
+    paths = {prefix + path for path in paths}
+    present = _ignore_files(top, paths)
+    found = {p for p in paths if any(fnmatch(p.rpartition("/")[2], name) for name in _SECRET_NAMES)}
+    for rules in ({}, *filter(None, other_rules)):
+        files = present | {prefix + path: text for path, text in rules.items()}
+        found |= _ignored(repository, files, paths)
+    return {path.removeprefix(prefix) for path in found}
+
+
+def _ignore_files(top: str, paths: set[str]) -> dict[str, bytes]:
+    folders, found = {""}, {}
+    for path in paths:
+        while (path := os.path.dirname(path)) not in folders:
+            folders.add(path)
+    for path in (os.path.join(folder, IGNORE_FILE) for folder in folders):
+        if os.path.isfile(f"{top}/{path}"):
+            with suppress(OSError), open(f"{top}/{path}", "rb") as file:
+                found[path] = file.read(limits.EDIT_BYTES)
+    return found
+
+
+def _ignored(repository: str | None, rules: Mapping[str, bytes], paths: set[str]) -> set[str]:
+    """Asked of a tree with only the rules: git gives up at a folder that has become a link."""
     import tempfile
 
-    paths = set(paths)
-    given = b"".join(os.fsencode(f"./{path}") + b"\0" for path in paths)
-    with tempfile.TemporaryDirectory() as empty:
-        if not (repository := git_folder(root)):  # a .gitignore counts all the same
-            _git(repository := empty, "init", "--quiet", "--bare", "--template=")
-        place = (f"--git-dir={repository}", f"--work-tree={root}")
-        output = _git(root, *place, "check-ignore", "--no-index", "-z", "--stdin", given=given)[1]
-    named = {p for p in paths if any(fnmatch(p.rpartition("/")[2], name) for name in _SECRET_NAMES)}
-    return named | {path.removeprefix("./") for path in _paths(output)}
+    if not (repository or rules):
+        return set()
+    with tempfile.TemporaryDirectory() as scratch, suppress(OSError):
+        os.mkdir(tree := f"{scratch}/tree")
+        for path, text in rules.items():
+            os.makedirs(os.path.dirname(f"{tree}/{path}"), exist_ok=True)
+            with open(f"{tree}/{path}", "wb") as file:
+                file.write(text)
+        if not repository:  # a .gitignore counts all the same
+            _git(
+                scratch, "init", "--quiet", "--bare", "--template=", repository := f"{scratch}/git"
+            )
+        place = (f"--git-dir={repository}", f"--work-tree={tree}")
+        given = b"".join(os.fsencode(f"./{path}") + b"\0" for path in paths)
+        code, output = _git(
+            tree, *place, "check-ignore", "--no-index", "-z", "--stdin", given=given
+        )
+        if code in (0, 1):
+            return {path.removeprefix("./") for path in _paths(output)}
+    return paths  # with no answer, any of them may be
 
 
 def merge(now: bytes, left: bytes, wanted: bytes, label: str) -> tuple[bytes, bool] | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable
 
 from surefoot.core import limits
 from surefoot.core.errors import CorruptState, Refused
-from surefoot.core.events import facts
+from surefoot.core.events import Body, facts, notes
 from surefoot.core.operations import summarise
 from surefoot.core.receipt import Receipt
 from surefoot.core.resolver import resolve
@@ -59,6 +59,11 @@ class Past:
 
     def entries(self) -> list[Entry]:
         return entries_of(self.events)
+
+    def unsaved(self) -> list[Body]:
+        """What it changed that no snapshot holds."""
+        captured = notes(self.events, "captured")
+        return [each for note in captured for each in note["uncaptured"] if each["changed"]]
 
     def trusted_entries(self) -> list[Entry]:
         """For a caller that will touch the disk by them."""

@@ -9,8 +9,8 @@ from surefoot.files.draft import Draft
 from surefoot.files.evidence import CAPTURE, KIND, net_effect
 from surefoot.files.history import Past
 from surefoot.files.requests import Request
+from surefoot.files.reversing import restore
 from surefoot.files.site import Site
-from surefoot.files.undoing import restore
 from surefoot.journal.owners import user_name
 
 Choice = Literal["keep", "restore", "finish"]

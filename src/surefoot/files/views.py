@@ -2,14 +2,15 @@
 
 import os
 from contextlib import closing
+from operator import attrgetter
 
 from surefoot.core.errors import Refused
 from surefoot.core.resolver import LOST, resolve
 from surefoot.core.views import Operation, Phase
 from surefoot.files.draft import Draft
-from surefoot.files.evidence import CAPTURE, KIND, Entry
-from surefoot.files.git import private_among
-from surefoot.files.history import Past, combined_diff
+from surefoot.files.evidence import CAPTURE, KIND, Entry, leaf
+from surefoot.files.git import IGNORE_FILE, private_among
+from surefoot.files.history import Content, Past, combined_diff
 from surefoot.files.images import NewImages
 from surefoot.files.inputs.targets import existing
 from surefoot.files.requests import Request
@@ -41,7 +42,7 @@ def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
         entries, diff, missing = past.entries(), None, None
         if with_diff:
             try:
-                diff = combined_diff(entries, past.content, _private(site, row.name, entries))
+                diff = _diff(site, row.name, entries, past.content)
             except Refused as refusal:
                 missing = refusal.message
         files = list({entry.path: None for entry in entries if not entry.is_folder})
@@ -64,17 +65,29 @@ def preview(site: Site, request: Request) -> bytes:
     with closing(Tree(site.root_fd)) as tree, closing(NewImages(_scratch_file)) as images:
         draft = Draft(site, tree, images, site.start)
         request.plan(draft)
-        entries = draft.entries()
-        return combined_diff(entries, images.chunks, _private(site, request.call["name"], entries))
+        return _diff(site, request.call["name"], draft.entries(), images.chunks)
 
 
-def _private(site: Site, name: str, entries: list[Entry]) -> set[str]:
+def _diff(site: Site, name: str, entries: list[Entry], content: Content) -> bytes:
     """An apply's own diff is shown whole: its caller wrote it, and may want to apply it."""
-    return (
-        private_among(site.root, (e.path for e in entries))
-        if entries and name != "apply"
-        else set()
-    )
+    private = _private(site, entries, content) if entries and name != "apply" else set()
+    return combined_diff(entries, content, private)
+
+
+def _private(site: Site, entries: list[Entry], content: Content) -> set[str]:
+    """Also what was ignored until this change, and where it has moved or copied such a file."""
+    rules = [
+        {
+            entry.path: b"".join(content(version, entry.path))
+            for entry in entries
+            if os.path.basename(entry.path) == IGNORE_FILE and (version := leaf(side(entry)))
+        }
+        for side in (attrgetter("before"), attrgetter("after"))
+    ]
+    private = private_among(site.root, (entry.path for entry in entries), rules)
+    held = [(e.path, v.sha256) for e in entries for v in (e.before, e.after) if v and v.size]
+    secrets = {digest for path, digest in held if path in private}
+    return private | {path for path, digest in held if digest in secrets}
 
 
 def read_file(site: Site, path: str) -> bytes:
