@@ -3,18 +3,26 @@
 import json
 import os
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from surefoot.capture import reporting
 from surefoot.capture.items import dumps
-from surefoot.capture.watching import Watch, Watcher
-from surefoot.files import git
+from surefoot.capture.watching import Captured, Watch, Watcher
+from surefoot.core.events import Body
+from surefoot.files import git, syscalls
 from surefoot.files.evidence import CAPTURE
 from surefoot.files.paths import fault_in
-from surefoot.files.reporting import Findings
-from surefoot.journal.attempt import Attempt, new_id
+from surefoot.files.tree import FOLDER_FLAGS
 from surefoot.journal.journal import Journal
+from surefoot.journal.reading import ID_PREFIX
 
 _PROMPT_CHARACTERS = 500
+
+
+class Caller(NamedTuple):
+    agent: str
+    conversation: str
+    subagent: str = ""
+    process: int = 0  # the agent's, where known
 
 
 class Calls:
@@ -24,49 +32,72 @@ class Calls:
         self._journal = journal
         self._root = root
 
-    def begin_turn(self, conversation: str, prompt: str) -> None:
-        with Watcher.at_work(self._journal, self._root) as watcher:
-            self._close(watcher, lambda about: about["conversation"] == conversation, late=True)
-            turn = (os.urandom(8).hex(), prompt[:_PROMPT_CHARACTERS])
-            watcher.shelf.save_note(f"turn {dumps(conversation)}", dumps(turn))
+    def prime(self, tick: Callable[[int], None]) -> list[Body]:
+        """Take the slow first snapshot, so that no hook has to. Returns what it left out."""
+        with Watcher.at_work(self._journal, self._root, tick) as watcher:
+            watch = watcher.open(_new_id(), {})
+            watcher.shelf.end_watch(watch.id)
+            return watcher.changes(watch).uncaptured
 
-    def end_turn(self, conversation: str) -> None:
+    def begin_turn(self, caller: Caller, prompt: str) -> None:
         with Watcher.at_work(self._journal, self._root) as watcher:
-            self._close(watcher, lambda about: about["conversation"] == conversation, late=False)
+            self._close_abandoned(watcher, caller)
+            for watch in _calls_of(watcher, caller):
+                if not watch.about["subagent"]:  # those can work on from turn to turn
+                    self._close(watcher, watch, late=True)
+            self._new_turn(watcher, caller.conversation, prompt)
 
-    def before(
-        self, agent: str, conversation: str, call: str, tool: str, paths: Sequence[str] | None
-    ) -> None:
+    def end_turn(self, caller: Caller, *, with_subagents: bool) -> None:
+        """Ends the caller's calls that failed unreported, or went on in the background."""
+        with Watcher.at_work(self._journal, self._root) as watcher:
+            for watch in _calls_of(watcher, caller):
+                if with_subagents or watch.about["subagent"] == caller.subagent:
+                    self._close(watcher, watch, late=False)
+
+    def before(self, caller: Caller, call: str, tool: str, paths: Sequence[str] | None) -> None:
         """`paths` are absolute: all that a file tool will write. None if it could be anything."""
+        inside = None if paths is None else self._inside(paths)
+        if inside == []:
+            return
         with Watcher.at_work(self._journal, self._root) as watcher:
-            turn, prompt = json.loads(
-                watcher.shelf.note(f"turn {dumps(conversation)}") or '["", ""]'
-            )
-            about = {"agent": agent, "conversation": conversation, "turn": turn, "tool": tool}
-            inside = None if paths is None else self._inside(paths)
-            if inside != []:
-                watcher.open(
-                    new_id(),
-                    {**about, "call": call, "prompt": prompt, "head": git.head(self._root)},
-                    inside,
-                )
+            self._close_abandoned(watcher, caller)
+            # Undo goes by the order of the records, so what open calls have done comes first.
+            # The newest call on the whole tree has seen all that is unrecorded of the older ones.
+            earlier = _calls_of(watcher, caller)
+            newest_whole = next((watch for watch in earlier if watch.whole), None)
+            for watch in earlier:
+                if not watch.whole or watch is newest_whole:
+                    self._record_so_far(watcher, watch, late=False)
+            self._turn(watcher, caller.conversation)
+            about = {**caller._asdict(), "call": call, "tool": tool, "paths": inside}
+            self._open(watcher, about)
 
-    def after(self, conversation: str, call: str) -> None:
-        """Where calls have no ids of their own, the oldest with this one's `call` ends."""
+    def after(self, caller: Caller, call: str, *, goes_on: bool = False) -> None:
+        """Where calls have no ids of their own, the oldest with this one's `call` ends.
+
+        One that `goes_on` in the background is watched to the end of the turn.
+        """
         with Watcher.at_work(self._journal, self._root) as watcher:
-            for watch in watcher.watches():
-                if (watch.about.get("conversation"), watch.about.get("call")) == (
-                    conversation,
-                    call,
-                ):
-                    self._record(watcher, watch, late=False)
+            for watch in reversed(_calls_of(watcher, caller)):
+                if watch.about["call"] == call:
+                    self._close(watcher, watch, late=False)
+                    if goes_on:
+                        self._open(watcher, {**watch.about, "call": "", "subagent": ""})
                     return
 
-    def close_all(self) -> None:
-        """Before an undo: an agent that was killed sends no more hooks."""
-        if self._journal.has_snapshots():
-            with Watcher.at_work(self._journal, self._root) as watcher:
-                self._close(watcher, lambda about: True, late=True)
+    def close_all(self, agent: str | None = None) -> None:
+        """Before an undo, or when an agent's hooks are taken away: no closing hook may come."""
+        if not self._journal.has_snapshots():
+            return
+        with Watcher.at_work(self._journal, self._root) as watcher:
+            for watch in _calls(watcher):
+                about = watch.about
+                # An agent cannot start a hook in a folder that was removed.
+                may_report = _is_alive(about["process"]) and about["root"] == self._identity()
+                if about["agent"] == agent or not may_report:
+                    self._close(watcher, watch, late=True)
+                else:
+                    self._record_so_far(watcher, watch, late=True)
 
     def _inside(self, paths: Sequence[str]) -> list[str]:
         state = os.path.relpath(self._journal.folder, self._root)
@@ -79,35 +110,110 @@ class Calls:
         }
         return sorted(path for path in forms if not fault_in(path, state))
 
-    def _close(
-        self, watcher: Watcher, chosen: Callable[[dict[str, str]], bool], late: bool
-    ) -> None:
-        # Newest first, so that a call which never ran does not take a later one's changes.
-        for watch in reversed(watcher.watches()):
-            if "call" in watch.about and chosen(watch.about):
-                self._record(watcher, watch, late)
+    def _identity(self) -> list[int] | None:
+        """As `Site.identity`, by which a moved workspace knows its own history."""
+        try:
+            fd = os.open(self._root, FOLDER_FLAGS)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            return [os.fstat(fd).st_ino, syscalls.extended(fd).born_ns]
+        finally:
+            os.close(fd)
 
-    def _record(self, watcher: Watcher, watch: Watch, late: bool) -> None:
-        if not self._journal.reader.event_types(watch.id):  # or a crash came just after recording
-            captured, about = watcher.changes(watch), watch.about
-            if captured.entries or any(each["changed"] for each in captured.uncaptured):
-                details = {name: about[name] for name in ("agent", "conversation", "turn", "tool")}
-                call = {
-                    "name": CAPTURE,
-                    "prompt": about["prompt"],
-                    "details": {**details, "late": late},
-                }
-                attempt = Attempt.start(self._journal, CAPTURE, call, watch.id)
-                try:
-                    attempt.call["started"] = watch.opened
-                    reporting.note(attempt, captured, {})
-                    reason = f"{about['tool']} by {about['agent']}."
-                    if late:
-                        reason += " Its end was not reported, so this may include later edits."
-                    report, entries = reporting.report(attempt, captured, reason)
-                    settlement = report.kept(entries, Findings(recovered=False))
-                    prepared = {"evidence": {"folder": self._root}, "head": about["head"]}
-                    attempt.record(prepared, lambda reader: None, settlement)
-                finally:
-                    attempt.end()
+    def _new_turn(self, watcher: Watcher, conversation: str, prompt: str) -> Body:
+        turn = {
+            "id": os.urandom(8).hex(),
+            "prompt": prompt[:_PROMPT_CHARACTERS].encode(errors="replace").decode(),
+            "head": self._journal.reader.snapshot().head,
+        }
+        watcher.shelf.save_note(f"turn {dumps(conversation)}", dumps(turn))
+        return turn
+
+    def _turn(self, watcher: Watcher, conversation: str) -> Body:
+        """The current one. Hooks that were installed in the middle of it never saw its prompt."""
+        note = watcher.shelf.note(f"turn {dumps(conversation)}")
+        return json.loads(note) if note else self._new_turn(watcher, conversation, "")
+
+    def _open(self, watcher: Watcher, about: Body) -> None:
+        now = {"head": git.head(self._root), "root": self._identity()}
+        watcher.open(_new_id(), about | now, about["paths"])
+
+    def _close_abandoned(self, watcher: Watcher, caller: Caller) -> None:
+        """Or a killed agent's call would go on collecting everybody's edits."""
+        for watch in _calls(watcher):
+            process = watch.about["process"]
+            is_other = watch.about["conversation"] != caller.conversation
+            if is_other and process and not _is_alive(process):
+                self._close(watcher, watch, late=True)
+
+    def _close(self, watcher: Watcher, watch: Watch, *, late: bool) -> None:
+        self._record(watcher, watch, late)
         watcher.shelf.end_watch(watch.id)
+
+    def _record_so_far(self, watcher: Watcher, watch: Watch, *, late: bool) -> None:
+        if self._record(watcher, watch, late):
+            watcher.shelf.end_watch(watch.id)
+            self._open(watcher, watch.about)
+
+    def _record(self, watcher: Watcher, watch: Watch, late: bool) -> bool:
+        """Whether there was anything to record."""
+        if self._journal.reader.event_types(watch.id):  # a crash came just after recording
+            return True
+        captured = watcher.changes(watch)
+        if not (captured.entries or any(each["changed"] for each in captured.uncaptured)):
+            return False
+        # The current turn, even for a call from an earlier one: undo needs turns not to interleave.
+        self._commit(watch, self._turn(watcher, watch.about["conversation"]), captured, late)
+        return True
+
+    def _commit(self, watch: Watch, turn: Body, captured: Captured, late: bool) -> None:
+        # Most hooks record nothing, and need not load these.
+        from surefoot.capture import reporting
+        from surefoot.files.reporting import Findings
+        from surefoot.journal.attempt import Attempt
+
+        about = watch.about
+        details = {name: about[name] for name in ("agent", "conversation", "tool")}
+        call = {
+            "name": CAPTURE,
+            "prompt": turn["prompt"],
+            "turn_head": turn["head"],
+            "details": {**details, "turn": turn["id"], "late": late},
+        }
+        attempt = Attempt.start(self._journal, CAPTURE, call, watch.id)
+        try:
+            attempt.call["started"] = watch.opened
+            reporting.note(attempt, captured, {})
+            reason = f"{about['tool']} by {about['agent']}."
+            if late:
+                reason += " Its end was not reported, so this may include later edits."
+            report, entries = reporting.report(attempt, captured, reason)
+            settlement = report.kept(entries, Findings(recovered=False))
+            evidence = {"folder": self._root, "root": about["root"]}
+            prepared = {"evidence": evidence, "head": about["head"]}
+            attempt.record(prepared, lambda reader: None, settlement)
+        finally:
+            attempt.end()
+
+
+def _new_id() -> str:
+    return ID_PREFIX + os.urandom(8).hex()
+
+
+def _calls(watcher: Watcher) -> list[Watch]:
+    """Newest first, so that a call which never ran does not take a later one's changes."""
+    return [watch for watch in reversed(watcher.watches()) if "call" in watch.about]
+
+
+def _calls_of(watcher: Watcher, caller: Caller) -> list[Watch]:
+    return [each for each in _calls(watcher) if each.about["conversation"] == caller.conversation]
+
+
+def _is_alive(process: int) -> bool:
+    try:
+        if process:
+            os.kill(process, 0)
+    except (ProcessLookupError, PermissionError):  # another user has its number now
+        return False
+    return bool(process)

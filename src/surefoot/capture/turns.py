@@ -1,5 +1,6 @@
 """History by an agent's turns: each prompt, with the files that its calls changed."""
 
+import sys
 from dataclasses import dataclass
 
 from surefoot.core.clock import iso
@@ -24,6 +25,7 @@ class Turn:
 def turns(reader: Reader, limit: int | None, since_ns: int) -> list[Turn]:
     """Newest first."""
     found: dict[tuple[str, str], Turn] = {}
+    earliest_head = sys.maxsize
     for operation in reader.newest_first():
         if operation.kind != CAPTURE or operation.name != CAPTURE or operation.state == "corrupt":
             continue
@@ -33,7 +35,10 @@ def turns(reader: Reader, limit: int | None, since_ns: int) -> list[Turn]:
         key = (about["conversation"], about["turn"])
         if key not in found:
             if events[-1].at < since_ns or len(found) == limit:
-                break
+                if events[-1].seq <= earliest_head:
+                    break
+                continue  # conversations interleave, so a listed turn may have older calls
+            earliest_head = min(earliest_head, call["turn_head"])
             at = iso(events[-1].at)
             found[key] = Turn(operation.id, about["agent"], key[0], call["prompt"], at, [], [])
         found[key].operations.append(operation.id)

@@ -16,6 +16,7 @@ VERBS = {
     "apply": "apply a patch or plan as one checked transaction",
     "run": "run a command, and keep its changes only if it succeeds",
     "undo": "take back a change",
+    "hooks": "capture all that a coding agent does to files",
     "send": "make a request, push, command or email, never blindly twice",
     "status": "show what is running, or needs recovery or a person",
     "log": "list receipts, newest first",

@@ -1,0 +1,51 @@
+"""What an agent runs around each tool call. It starts often, so it loads little, and late."""
+
+import gc
+import json
+import os
+import sys
+
+from surefoot.core.errors import Refused, SurefootError
+from surefoot.hooks.agents import AGENTS
+from surefoot.hooks.enrolment import enrolled_root, enrolment_in
+from surefoot.hooks.payloads import Payload
+from surefoot.journal.location import find_root, find_state
+
+
+def main() -> None:
+    """Takes the agent's name, the data folder and the agent's process id. Always exits with 0."""
+    gc.disable()
+    try:
+        agent, os.environ["SUREFOOT_HOME"], process = sys.argv[1:]
+        _handle(agent, int(process) if process.isdecimal() else 0, sys.stdin.buffer.read())
+    except Exception as error:
+        cause = error.message if isinstance(error, SurefootError) else f"{error!r}."
+        message = f"Surefoot's hook failed, so undo may miss this step. {cause}"
+        # All three agents show this field to the user, and carry on.
+        os.write(1, json.dumps({"systemMessage": message}).encode())
+    os._exit(0)  # taking the interpreter apart would only cost time
+
+
+def _handle(agent: str, process: int, data: bytes) -> None:
+    payload = Payload(AGENTS[agent], data)
+    if not payload.matters():
+        return
+    roots = {root for folder in payload.folders() if (root := enrolled_root(folder, agent))}
+    for root in sorted(roots):
+        from surefoot.hooks.relaying import relay
+
+        relay(root, agent, process, payload)
+    if not roots and payload.moment == "prompt":
+        for folder in payload.folders():
+            _require_not_moved(find_root(folder), agent)
+
+
+def _require_not_moved(root: str, agent: str) -> None:
+    """Or capture would stop without a word."""
+    enrolment = enrolment_in(find_state(root))
+    if enrolment and agent in enrolment.agents and enrolment.root != root:
+        message = (
+            f"{root} was moved or copied from {enrolment.root}. "
+            f"Run `surefoot hooks install {agent}` in it."
+        )
+        raise Refused("moved", message, root)

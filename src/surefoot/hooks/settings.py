@@ -1,0 +1,141 @@
+"""An agent's settings file. Only its `hooks` member is rewritten; every other byte stays."""
+
+import json
+import os
+import re
+import stat
+import tempfile
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from surefoot.core.errors import Refused
+from surefoot.journal.disk import flush, flush_path, write_all
+
+Hooks = dict[str, list[Any]]  # by event: groups, each with a list of handlers under "hooks"
+
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\r\n]*|/\*.*?\*/', re.DOTALL)
+_PUNCTUATION = re.compile(r"[\s:,]*")
+
+
+class _Member(NamedTuple):
+    name: str
+    start: int
+    value_start: int
+    end: int
+
+
+class Settings:
+    def __init__(self, path: str, *, allows_comments: bool) -> None:
+        self.path = path
+        self._real = os.path.realpath(path)
+        self._original = self._read()
+        try:
+            text = (self._original or b"").decode()
+            self._text = text if text.strip() else "{}\n"
+            self._bare = _without_comments(self._text) if allows_comments else self._text
+            self.values = json.loads(self._bare, object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise self._refusal(f"cannot be read as JSON: {error}") from None
+        if not isinstance(self.values, dict):
+            raise self._refusal("does not hold a JSON object")
+        self.hooks: Hooks = self.values.get("hooks", {})
+        if not isinstance(self.hooks, dict):
+            raise self._refusal('has a "hooks" that is not an object')
+
+    def groups(self, event: str) -> list[Any]:
+        if not isinstance(groups := self.hooks.get(event, []), list):
+            raise self._refusal(f"has hooks for {event} that are not a list")
+        return groups
+
+    def with_hooks(self, hooks: Hooks) -> str | None:
+        """The new text, or None if it would say the same."""
+        if hooks == self.hooks:
+            return None
+        if self._original is not None and not os.access(self._real, os.W_OK):
+            raise self._refusal("is read-only")
+        text, members = self._text, _members(self._bare)
+        newline = "\r\n" if "\r\n" in text else "\n"
+        value = json.dumps(hooks, indent=2, ensure_ascii=False).replace("\n", f"{newline}  ")
+        old = next((member for member in members if member.name == "hooks"), None)
+        if old is None:
+            at, ending = self._bare.index("{") + 1, "," if members else newline
+            return f'{text[:at]}{newline}  "hooks": {value}{ending}{text[at:]}'
+        if text[old.start : old.end] != self._bare[old.start : old.end]:
+            raise self._refusal('has comments inside "hooks", which would be lost')
+        if hooks:
+            return text[: old.value_start] + value + text[old.end :]
+        start = len(self._bare[: old.start].rstrip())
+        if text[start : old.start].strip():  # a comment
+            start = old.start
+        if old is not members[-1]:
+            comma = self._bare.index(",", old.end)
+            return text[:start] + text[old.end : comma] + text[comma + 1 :]
+        if len(members) == 1:
+            return text[:start] + text[old.end :]
+        comma = self._bare.rindex(",", 0, old.start)
+        return text[:comma] + text[comma + 1 : start] + text[old.end :]
+
+    def save(self, text: str) -> None:
+        """Whole or not at all, and through a link rather than over it."""
+        folder = os.path.dirname(self._real)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        fd, unfinished = tempfile.mkstemp(prefix=".surefoot-", dir=folder)
+        try:
+            write_all(fd, text.encode(errors="backslashreplace"), 0)
+            if self._original is not None:
+                status = os.stat(self._real)
+                with suppress(PermissionError):
+                    os.fchown(fd, status.st_uid, status.st_gid)
+                os.fchmod(fd, stat.S_IMODE(status.st_mode))
+            flush(fd)
+            if self._read() != self._original:
+                raise Refused("busy", f"{self.path} changed just now. Try again.", self.path)
+            os.rename(unfinished, self._real)
+        except BaseException:
+            os.unlink(unfinished)
+            raise
+        finally:
+            os.close(fd)
+        flush_path(folder)
+
+    def _read(self) -> bytes | None:
+        try:
+            with open(self._real, "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    def _refusal(self, problem: str) -> Refused:
+        message = f"{self.path} {problem}. It is left as it was: fix it, and try again."
+        return Refused("bad-settings", message, self.path)
+
+
+def _without_comments(text: str) -> str:
+    """With everything else in the same place."""
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in members:
+            raise ValueError(f"{json.dumps(name)} occurs twice in one object")
+        members[name] = value
+    return members
+
+
+def _members(text: str) -> list[_Member]:
+    """Of a valid JSON object."""
+
+    def skip(at: int) -> int:
+        found = _PUNCTUATION.match(text, at)
+        return found.end() if found else at
+
+    decode, members = json.JSONDecoder().raw_decode, []
+    at = skip(text.index("{") + 1)
+    while text[at] != "}":
+        name, name_end = decode(text, at)
+        end = decode(text, skip(name_end))[1]
+        members.append(_Member(name, at, skip(name_end), end))
+        at = skip(end)
+    return members
