@@ -27,6 +27,7 @@ _CALLS = {
     "mkdir": (83, None, "p0"),
     "rmdir": (84, None, "p0"),
     "unlink": (87, None, "p0"),
+    "symlink": (88, None, "p1"),
     "chmod": (90, None, "p0"),
     "fchmod": (91, 52, "d0"),
     "fchown": (93, 55, "d0"),

@@ -165,7 +165,7 @@ def test_undo_and_redo_never_overwrite_later_work(files, project):
     files.succeed("undo_change", id=undo)
     assert project.tree() == {"a": "2", "b": "b"}
     project.lay({"a": "theirs"})
-    assert "has changed since" in files.fail("undo_change", id=second)
+    assert "Later work overlaps" in files.fail("undo_change", id=second)
 
 
 def test_bad_and_large_input_is_refused(files, project):
