@@ -83,7 +83,8 @@ class ActionTrial:
             for receipt in checking.acknowledged(result):
                 assert receipt in receipts, "an acknowledged receipt is lost"
                 assert result.code == _EXIT_CODES[outcome], f"{outcome}, but exit {result.code}"
-        allowed = {"done": [1], "not-sent": [0], "unknown": [0, 1]}.get(outcome, [])
+        # A git remote rejects a pack that a failed write has cut short.
+        allowed = {"done": [1], "not-sent": [0], "rejected": [0], "unknown": [0, 1]}[outcome]
         assert arrived in allowed, f"{outcome}, but the server has {arrived}"
         left = [operation["phase"] for operation in recovery.json["operations"]]
         assert left == ["unknown"] * (outcome == "unknown"), f"{outcome}, but {left} is left"
@@ -131,7 +132,8 @@ def audit_order(scenario, variant, tally):
 
 
 def _http(bench, server):
-    return "http", "POST", server.url, "--data", "private-body", "-H", "Authorization: private"
+    request = ("POST", server.url, "--data", "private-body", "-H", "Authorization: private")
+    return "http", *request, "--timeout", "15"  # after a failed write, it still awaits a reply
 
 
 def _email(bench, server):
@@ -160,6 +162,8 @@ class _SlowRemote(GitServer):
         git(self.folder, "init", "--template=", "--initial-branch=main", self.clone)
         git(self.clone, "commit", "--allow-empty", "--message", "One")
         git(self.clone, "remote", "add", "origin", self.url)
+        # A reflog's times would make every later kill look like a new state to recover from.
+        git(self.clone, "config", "core.logAllRefUpdates", "false")
         self._commit = git(self.clone, "rev-parse", "HEAD")
 
     def count(self):
