@@ -7,7 +7,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from surefoot.core import limits
@@ -397,8 +397,9 @@ class Workspace:
 
         return describe(self._journal, operation)
 
-    @property
+    @cached_property
     def _desk(self) -> Desk:
+        self._engine.desk.workspace = self
         return self._engine.desk
 
     def _sending(self, action: Sendable, key: str | None, again: bool, wait: float) -> Steps[Sent]:

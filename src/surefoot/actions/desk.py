@@ -28,6 +28,7 @@ class Desk:
         self.lifecycle = lifecycle
         self.settings = Settings(root)
         self.ready = ready  # to write
+        self.workspace: object = None  # which closes once nothing refers to it, not even an action
         self._root = root
         self._vault: Vault | None = None
         self._lock = threading.Lock()
