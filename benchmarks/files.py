@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import resource
-import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 from measuring import (
@@ -142,14 +142,13 @@ def crowded_folder(folder):
 
 def long_history(folder):
     roots = folder / "long", folder / "empty"
-    for root in roots:
-        root.mkdir()
-    with surefoot.Workspace(roots[0]) as workspace:
-        edit = editor(workspace)
-        for done in range(1_000_000 // 7 + 1):  # an edit is seven events
-            edit()
-            if done % 10_000 == 0:
-                print(f"  making a million events: {done * 7:,}", end="\r", file=sys.stderr)
+    roots[1].mkdir()
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:  # where flushes are free
+        with surefoot.Workspace(memory) as workspace:
+            edit = editor(workspace)
+            for _ in range(1_000_000 // 7 + 1):  # an edit is seven events
+                edit()
+        run("cp", "-a", memory, roots[0])
     with surefoot.Workspace(roots[1]) as workspace:
         _times(20, editor(workspace))()  # so that `log` has as much to print
     os.sync()

@@ -30,15 +30,18 @@ def _tests(*paths):
 
 
 FOR_FLUSHES = {
+    "tests": _tests("files/test_durability.py"),
     "power cuts": _campaigns(
         *(f"power-xfs/{s}/state-apart" for s in ("large", "bulk", "formatter"))
     ),
     "flush order": _campaigns("order/*/usual", "order/*/state-apart"),
-    "tests": _tests("files/test_durability.py"),
 }
 FOR_VERIFICATIONS = {
     "tests": _tests(
-        *(f"files/test_{name}.py" for name in ("sharing", "crashes", "undo", "standings")),
+        *(
+            f"files/test_{name}.py"
+            for name in ("sharing", "crashes", "undo", "standings", "durability")
+        ),
         "journal/test_state.py",
     ),
     "races": _campaigns("race/small/usual", "race/small/no-lease"),
@@ -66,7 +69,7 @@ VERIFICATIONS = [
     ("files/claims.py", "claim.shared_with(dispatched)", None),
     ("files/collecting.py", "row.open", False),
     ("files/sweeping.py", "not mentions(journal.receipts_folder, id_)", True),
-    ("files/undoing.py", "_content(now) == _content(version)", True),
+    ("files/reversing.py", "_content(now) in (_content(after), _content(leaf(before)))", True),
     ("journal/lifecycle.py", "not is_running(each)", True),
     ("core/events.py", "_checksum(seq, operation, kind, type_, at, data) == checksum", True),
 ]
