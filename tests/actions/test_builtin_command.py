@@ -100,3 +100,12 @@ def test_the_command_dies_with_surefoot(project):
                 return False
 
     wait_for(is_free)
+
+
+def test_a_copy_of_the_workspace_observes_in_its_own_folder(ws, project):
+    command = surefoot.Command(["sh", "-c", "exit 9"], observe="touch looked")
+    assert ws.send(command).outcome == "unknown"
+    copy = shutil.copytree(project.root, project.root.with_name("copy"))
+    with surefoot.Workspace(copy) as workspace:
+        assert workspace.reconcile()[0].outcome == "done"
+    assert ((copy / "looked").exists(), (project / "looked").exists()) == (True, False)

@@ -1,5 +1,6 @@
 """Asks an action's observer what became of it. This only reads, and appends what was found."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -20,6 +21,7 @@ from surefoot.core.events import facts
 from surefoot.core.operations import Settlement
 from surefoot.core.receipt import Receipt
 from surefoot.journal.attempt import Attempt
+from surefoot.journal.location import find_root
 from surefoot.receipts.chain import stated_hash
 from surefoot.vault.sealing import Damaged
 
@@ -133,6 +135,11 @@ def _question(
     input_, context = capsule.input | capsule.attachments, capsule.context
     if call is not None:
         input_, context = call.input, call.context or context
+    if "folder" in context:  # in the workspace that the caller opened, wherever it was then
+        context = {
+            **context,
+            "folder": os.path.join(find_root(os.path.normpath(desk.folder)), context["folder"]),
+        }
     key = subject.prepared["idempotency_key"]
     current = CurrentAction(subject.id, key, capsule.plan, targets, None)
     return Invoke(lambda: observer(input_, context), current)

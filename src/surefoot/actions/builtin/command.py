@@ -11,7 +11,6 @@ from surefoot.actions.invocation import Invocation, Sendable
 from surefoot.actions.reconciling import Inconclusive, NotObserved, Observed
 from surefoot.actions.sending import Explained
 from surefoot.core import limits
-from surefoot.journal.location import find_root
 from surefoot.vault.settings import Risk
 
 
@@ -46,12 +45,15 @@ class Command(Sendable):
         if self.observe is not None:
             if not terms.argument(self.observe, "The observer").strip():
                 raise terms.bad_input("An empty observer would see every effect.")
-            context = {"observe": self.observe, "folder": folder, "timeout": self.timeout}
+            context = {
+                "observe": self.observe,
+                "folder": terms.from_root(folder),
+                "timeout": self.timeout,
+            }
         return Invocation(
             DECLARATION._replace(risk=self.risk),
             terms.cancellable(lambda: _run(argv, folder, self.timeout)),
-            # From the root, so that a moved workspace keeps its fences.
-            {"argv": argv, "folder": os.path.relpath(folder, find_root(folder))},
+            {"argv": argv, "folder": terms.from_root(folder)},
             context,
         )
 

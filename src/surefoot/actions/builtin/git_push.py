@@ -55,7 +55,11 @@ class GitPush(Sendable):
             DECLARATION._replace(risk=self.risk, observer=partial(_observe, known_url=url)),
             terms.cancellable(lambda: push.send(self.remote)),
             {"url": public, **update._asdict()},
-            {"folder": folder, "remote": without_credentials(self.remote), "timeout": self.timeout},
+            {
+                "folder": terms.from_root(folder),
+                "remote": without_credentials(self.remote),
+                "timeout": self.timeout,
+            },
             # Forcing asks for something else, but must be no way around an unknown push.
             destination=f"{public} {update.ref} {update.commit}",
             credential=None if public == url else Credential("git", url, kind="url"),

@@ -1,5 +1,6 @@
 """What the built-in actions share: their declarations, and the checks of their input."""
 
+import os
 from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
@@ -9,6 +10,7 @@ from surefoot.actions.sending import Explained
 from surefoot.core.errors import Refused
 from surefoot.core.release import RELEASE
 from surefoot.journal import cancellation
+from surefoot.journal.location import find_root
 
 # Intents depend on this, so it must never change.
 _READABLE_BYTES = 128 * 1024
@@ -84,3 +86,8 @@ def cancellable(send: Callable[[], object]) -> Callable[[], object]:
             raise Explained("raised", "was cancelled while it ran") from cancelled
 
     return run
+
+
+def from_root(folder: str) -> str:
+    """So that a moved workspace keeps its fences, and a copy observes in its own folders."""
+    return os.path.relpath(folder, find_root(folder))
