@@ -5,6 +5,7 @@ import os
 import signal
 import time
 
+from harness.bench import scratch
 from harness.tracing import Traced, commit, flush_of, swap_of
 from project import edit, move, write
 
@@ -125,3 +126,33 @@ def test_the_journal_and_the_key_are_durable_before_anything_depends_on_them(pro
     with Traced(project.root, lambda: project.open().rotate_key() and 0) as run:
         run.until(on_key)
         assert flushed_before(run, commit)[0] == str(home)
+
+
+def test_what_a_run_wrote_is_flushed_before_it_is_recorded(project, home):
+    project.lay({"d/old": ""})
+    with project.traced("run", "--", "sh", "-c", "echo new > d/a; mkdir e") as run:
+        run.until(commit, 2)
+        flushed = flushed_before(run, commit)
+    assert {str(project / name) for name in ("d/a", "d", "e")} <= set(flushed)
+
+
+def test_installing_hooks_flushes_the_moved_state_and_the_settings(project):
+    project.apply(write("a", ""))
+    with scratch("/dev/shm") as elsewhere:
+        places = {"HOME": elsewhere, "SUREFOOT_HOME": f"{elsewhere}/data"}
+        places["CLAUDE_CONFIG_DIR"] = settings = f"{elsewhere}/claude"
+
+        def until_renamed(part):
+            return flushed_before(run, lambda c: c.name.startswith("rename") and part in c.paths[0])
+
+        install = ("hooks", "install", "claude-code")
+        with Traced(project.root, *install, environment=places) as run:
+            copied = until_renamed(".new")
+            assert any(path.endswith(".jsonl") for path in copied)
+            assert any(path.endswith(".new/receipts") for path in copied)
+            assert until_renamed(str(project.state))[0] == f"{elsewhere}/data/workspaces"
+            linking = flushed_before(run, lambda call: call.name.startswith("symlink"))
+            assert linking == [f"{elsewhere}/data/workspaces"]
+            saving = until_renamed(f"{settings}/.surefoot-")
+            assert (saving[0], os.path.dirname(saving[-1])) == (str(project.root), settings)
+            run.until(flush_of(settings))
