@@ -144,11 +144,14 @@ def full_disk(kind):
                             return
                         disks.fill()
                         result = run.finish()
+                    while_full = bench.tree()
                     for place in disks.places:
                         (place / "filler").unlink()
                     bench.after_laying()  # freed blocks can be used only after a commit
                     with tally.trial(f"full before step {nth}, {call}"):
                         assert result.code != 4 or scenario.may_park, result.out[:2000]
+                        whole = scenario.after if result.code == 0 else trial.before
+                        assert while_full == whole, f"exit {result.code} with half a change"
                         tally.outcomes[trial.check([result])] += 1
 
     return campaign

@@ -82,7 +82,7 @@ def _identity(path):
 
 
 def audit(scenario, variant, tally):
-    """Of the command, and of the command killed at each step together with its recovery."""
+    """Of the command, and of the command killed at every third step, together with its recovery."""
     variant = variant._replace(every_page=True)
     for crash in count(0, 3 * tally.every) if scenario.in_depth else (0,):
         with fresh_bench(variant) as bench, tally.trial(f"kill at step {crash or 'none'}"):
@@ -94,6 +94,8 @@ def audit(scenario, variant, tally):
             left = ledger.unflushed_at_last_commit
             assert not left, f"it was settled before {left} was flushed"
             tally.outcomes["in order"] += 1
+        if tally.failures:  # or a failure that comes before every kill would never end this
+            return
 
 
 def _follow(bench, command, ledger, crash):

@@ -3,7 +3,6 @@
 import mmap
 import os
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 from harness.bench import fresh_bench
@@ -43,7 +42,6 @@ def swaps_folder_for_link(path, ended):
     os.utime(outside, (0, 0))
     path.parent.rename(f"{path.parent}.moved")
     path.parent.symlink_to(outside)
-    Path(f"{path.parent}.mark").write_text(MARK)
 
 
 # An edited, a deleted and a created file of the scenarios that are raced.
@@ -59,15 +57,17 @@ RIVALS = [
 class Rival(threading.Thread):
     def __init__(self, act, path):
         super().__init__()
-        self.ended, self.wrote = threading.Event(), False
+        self.ended, self.wrote, self.found_nothing = threading.Event(), False, False
         self._act, self._path = act, path
         self.start()
         self.join(0.02)  # or it is waiting, for a lease or for the end
 
     def run(self):
-        with suppress(FileNotFoundError):
+        try:
             self._act(self._path, self.ended)
             self.wrote = True
+        except FileNotFoundError:
+            self.found_nothing = True
 
 
 def races(scenario, variant, tally):
@@ -102,10 +102,12 @@ def _race(scenario, variant, tally, act, target, crash, nth):
         with tally.trial(f"{where(crash)}{act.__name__} {target} before call {nth}, {call}"):
             ignoring = (target.partition("/")[0],)
             outcome = trial.check([result], may_park=True, ignoring=ignoring)
-            if rival.wrote:
+            assert rival.wrote or rival.found_nothing, "the rival failed"
+            if rival.wrote and act is not swaps_folder_for_link:
                 _require_mark(bench)
             if (outside := bench.folder / "outside").exists():
                 assert outside.stat().st_mtime == 0, "it wrote through the link"
+                assert (outside / "gone.txt").read_text() == "gone\n", "it wrote through the link"
             tally.outcomes[outcome] += 1
     return True
 

@@ -45,6 +45,10 @@ class FileTrial:
         if standing == "compensation_failed":
             assert may_park or scenario.may_park, f"parked with no cause: {new[0]['reason']}"
             assert new[0]["id"] in [operation["id"] for operation in left], "parked, yet settled"
+            if not ignoring:
+                restored = bench.run("resolve", new[0]["id"], "--restore", "--why", "test")
+                assert restored.code == 0, f"it cannot be restored: {restored.out[:2000]}"
+                self._require(self.before, "restored", ())
             return "parked"
         kept = standing == "alive"
         assert len(left) == (scenario.parked_until_kept and not kept), left
