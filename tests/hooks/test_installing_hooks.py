@@ -199,3 +199,11 @@ def test_a_kill_around_any_rename_loses_no_history(project, user, data_folder):
         with each.open() as workspace:
             assert len(workspace.log()) == 2
     assert steps >= 6
+
+
+def test_hooks_for_a_data_folder_that_has_moved_are_replaced(project, user, home, monkeypatch):
+    install(project)
+    monkeypatch.setenv("SUREFOOT_HOME", str(home.rename(home.with_name("moved"))))
+    install(project)
+    project.run("hooks", "uninstall", "claude-code")
+    assert json.loads((user / SETTINGS["claude-code"]).read_text()) == {}

@@ -58,6 +58,7 @@ _CLAUDE_CODE = Agent(
         *("ListMcpResourcesTool", "ReadMcpResourceTool"),
     ),
     project_variable="CLAUDE_PROJECT_DIR",
+    next_step="Keep Claude Code up to date: before 2.1.101 it skips settings with these hooks.",
 )
 _CODEX = Agent(
     "codex",

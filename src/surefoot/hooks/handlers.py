@@ -1,5 +1,6 @@
 """Surefoot's own entries among an agent's hooks."""
 
+import os
 import shlex
 import sys
 from typing import Any
@@ -57,15 +58,23 @@ def _group(agent: Agent, event: str) -> dict[str, Any]:
     return {"hooks": [handler]}
 
 
-def _others(groups: list[Any], agent: Agent) -> list[Any]:
-    def is_ours(handler: object) -> bool:
-        return isinstance(handler, dict) and f" {_signature(agent)} " in str(handler.get("command"))
+def _is_ours(handler: object, agent: Agent) -> bool:
+    """Also one for a data folder that has since been moved or removed."""
+    text = str(handler.get("command")) if isinstance(handler, dict) else ""
+    _, found, rest = text.partition(f" {shlex.join([_PROGRAM, agent.name])} ")
+    try:
+        folder = shlex.split(rest)[0] if found else None
+    except (ValueError, IndexError):
+        return False
+    return folder is not None and (folder == home() or not os.path.isdir(folder))
 
+
+def _others(groups: list[Any], agent: Agent) -> list[Any]:
     kept = []
     for group in groups:
         handlers = group.get("hooks") if isinstance(group, dict) else None
-        if not isinstance(handlers, list) or not any(map(is_ours, handlers)):
+        if not isinstance(handlers, list) or not any(_is_ours(each, agent) for each in handlers):
             kept.append(group)
-        elif rest := [handler for handler in handlers if not is_ours(handler)]:
+        elif rest := [handler for handler in handlers if not _is_ours(handler, agent)]:
             kept.append({**group, "hooks": rest})
     return kept
