@@ -48,7 +48,12 @@ class Disks:
         for image in images:
             image.touch()
             os.truncate(image, _SIZES[self._kind])
-            _run(f"mkfs.{self._kind}", "-q", *(["-b4096"] if self._kind == "ext4" else []), image)
+            _run(
+                f"mkfs.{self._kind}",
+                "-q",
+                *(["-b4096", "-m0"] if self._kind == "ext4" else []),
+                image,
+            )
             _run("fallocate", "--dig-holes", image)
         return images
 
