@@ -96,6 +96,9 @@ class Landing:
         }
         try:
             self._go("backward", written)
+            reserve = self._store.site.journal.database.reserve
+            if (self._swapper.faults or findings.parked) and reserve.release_if_short():
+                self._go("backward", written)  # on XFS even a rename needs free blocks
             faults = self._swapper.faults
         except OSError as error:  # a flush failed, so none of it can be believed
             faults = dict.fromkeys(written or everything, error)

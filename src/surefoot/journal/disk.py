@@ -4,7 +4,9 @@ import fcntl
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+_GET_FLAGS, _SET_FLAGS, _NO_COPY_ON_WRITE = 0x80086601, 0x40086602, 0x00800000
 
 
 def write_all(fd: int, data: bytes, offset: int) -> None:
@@ -26,6 +28,15 @@ def flush_path(path: str) -> None:
         flush(fd)
     finally:
         os.close(fd)
+
+
+def overwrite_in_place(folder: str) -> None:
+    """For the folder's new files. SQLite maps one, and on a full Btrfs that would end in SIGBUS."""
+    fd = os.open(folder, os.O_RDONLY)
+    with suppress(OSError):  # other file systems do so anyway
+        flags = int.from_bytes(fcntl.ioctl(fd, _GET_FLAGS, bytes(4)), sys.byteorder)
+        fcntl.ioctl(fd, _SET_FLAGS, (flags | _NO_COPY_ON_WRITE).to_bytes(4, sys.byteorder))
+    os.close(fd)
 
 
 @contextmanager

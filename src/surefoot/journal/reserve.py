@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 
 from surefoot.journal.disk import write_all
 
@@ -24,6 +25,12 @@ class Reserve:
                 write_all(fd, os.urandom(size), 0)
         finally:
             os.close(fd)
+
+    def release_if_short(self) -> bool:
+        with suppress(OSError):
+            room = os.statvfs(self._path)
+            return room.f_bavail * room.f_frsize < _STEP and self.release()
+        return False
 
     def release(self) -> bool:
         """Whether that freed anything."""

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 from surefoot.core.errors import CorruptState, Refused
-from surefoot.journal.disk import flush_path, locked
+from surefoot.journal.disk import flush_path, locked, overwrite_in_place
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"SFot")
@@ -85,6 +85,7 @@ def create(state: str) -> None:
             ignore.write("*\n")
         make_folders(state)
         _create_database(f"{state}/{_NEW}")
+        overwrite_in_place(state)  # only now, so that the files made so far keep their checksums
         for path in (f"{state}/.gitignore", f"{state}/{_NEW}", *made[1:]):
             flush_path(path)
         os.rename(f"{state}/{_NEW}", f"{state}/{JOURNAL}")
