@@ -213,4 +213,4 @@ def test_a_target_that_someone_changed_during_passing_checks_is_named(project):
     project.lay(BEFORE)
     receipt = project.apply(CHANGE, edit("b.txt", "two", "TWO"), checks=["rm b.txt"])
     assert (receipt.files, receipt.metadata["conflicts"]) == (["a.txt"], ["b.txt"])
-    assert "b.txt was removed" in receipt.reason
+    assert receipt.standing == "alive" and "b.txt was removed" in receipt.reason
