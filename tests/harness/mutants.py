@@ -95,7 +95,7 @@ def mutants():
             is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
             if (
                 is_call
-                and "cli" not in path.parts
+                and not {"cli", "mcp"} & set(path.parts)  # those flush only streams
                 and _FLUSH.fullmatch(ast.unparse(node.value.func))
             ):
                 without = [*lines[: node.lineno - 1], f"{' ' * node.col_offset}pass\n"]
