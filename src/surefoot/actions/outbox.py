@@ -17,7 +17,7 @@ from surefoot.actions.sending import Sending
 from surefoot.core import limits
 from surefoot.core.errors import Refused
 from surefoot.core.events import Body, facts
-from surefoot.core.operations import Settlement
+from surefoot.core.operations import IN_EFFECT, Settlement
 from surefoot.core.receipt import Receipt
 from surefoot.journal.attempt import Attempt, new_id
 from surefoot.journal.reading import Reader
@@ -58,7 +58,7 @@ def observe(attempt: Attempt) -> Settlement:
     reader, prepared = attempt.journal.reader, next(facts(attempt.events, "prepared"))
     change, states = reader.operation(prepared["subject"]), _states(reader, prepared)
     metadata = {"subject": prepared["subject"], "actions": states}
-    if change is None or not (change.open or change.result in ("alive", "finished", "accepted")):
+    if change is None or not (change.open or change.result in IN_EFFECT):
         reason, outcome = "Its change was not kept, so nothing was sent.", "not-sent"
     elif left := [each["action"] for each in states if each["outcome"] != "done"]:
         repeat = "Repeat that call with its key" if prepared["keyed"] else "Send the rest yourself"

@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 from surefoot.core.events import Body, Event
 from surefoot.core.resolver import State, resolve
 
+# The results of a change that stays. A parked one that a person finished or accepted does too.
+IN_EFFECT = ("alive", "finished", "accepted")
+
 
 class Operation(NamedTuple):
     """One row of the operations view: a function of the operation's events and nothing else."""

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from surefoot.core.errors import Refused
 from surefoot.core.events import facts
+from surefoot.core.operations import IN_EFFECT
 from surefoot.files.evidence import CAPTURE, KIND, Entry
 from surefoot.files.history import Past
 from surefoot.files.paths import is_under
@@ -13,8 +14,6 @@ from surefoot.files.site import Site
 from surefoot.files.tree import parent_of
 
 Scope = Literal["operation", "turn", "conversation"]
-# A parked change that a person finished or accepted is in effect too.
-_IN_EFFECT = ("alive", "finished", "accepted")
 _GOING_BACK = ("undo", "rollback")
 
 
@@ -62,7 +61,7 @@ def choose(site: Site, id_: str | None, scope: Scope | None, within: Sequence[st
             raise Refused(
                 "unsettled", f"The newest change, {past.id}, is parked. See `surefoot status`."
             )
-        if operation.result not in _IN_EFFECT:
+        if operation.result not in IN_EFFECT:
             continue
         if operation.name in _GOING_BACK and not is_named:
             past.require_intact()
@@ -99,7 +98,7 @@ def _named(site: Site, id_: str | None, scope: Scope | None) -> Past | None:
     if past.operation.open:
         message = f"{past.id} is not settled, so it cannot be undone. See `surefoot status`."
         raise Refused("unsettled", message)
-    in_effect = past.operation.kind in (KIND, CAPTURE) and past.operation.result in _IN_EFFECT
+    in_effect = past.operation.kind in (KIND, CAPTURE) and past.operation.result in IN_EFFECT
     if not (in_effect and past.is_of_this_workspace()):
         raise Refused("nothing-to-undo", f"{past.id} left no change in the workspace.")
     return past

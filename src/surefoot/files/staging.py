@@ -39,8 +39,7 @@ class Stager:
 
     def stage(self, entries: list[Entry], images: NewImages) -> None:
         """Fills in where each slot is, and the metadata that a new file turned out to get."""
-        made_or_removed = {entry.path for entry in entries}
-        self._anchors = [_anchor(entry.path, made_or_removed) for entry in entries]
+        self._anchors = _anchors(entries)
         progress, total = self._store.site.progress, len(entries)
         for index, entry in enumerate(entries):
             cancellation.check()
@@ -97,16 +96,19 @@ class Stager:
 
 
 def beside_their_targets(entries: list[Entry]) -> list[Entry]:
-    made_or_removed = {entry.path for entry in entries}
-    return [entry._replace(beside=_anchor(entry.path, made_or_removed)) for entry in entries]
+    pairs = zip(entries, _anchors(entries), strict=True)
+    return [entry._replace(beside=anchor) for entry, anchor in pairs]
 
 
-def _anchor(path: str, made_or_removed: set[str]) -> str:
-    """The nearest folder that is there both before and after the change."""
-    folder = parent_of(path)
-    while folder in made_or_removed:
-        folder = parent_of(folder)
-    return folder
+def _anchors(entries: list[Entry]) -> list[str]:
+    """For each, the nearest folder that is there both before and after the change."""
+    made_or_removed, anchors = {entry.path for entry in entries}, []
+    for entry in entries:
+        folder = parent_of(entry.path)
+        while folder in made_or_removed:
+            folder = parent_of(folder)
+        anchors.append(folder)
+    return anchors
 
 
 def restage(store: Store, index: int, entry: Entry, version: Version) -> None:

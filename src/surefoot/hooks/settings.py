@@ -4,12 +4,11 @@ import json
 import os
 import re
 import stat
-import tempfile
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from surefoot.core.errors import Refused
-from surefoot.journal.disk import flush, flush_path, write_all
+from surefoot.journal.disk import flush, replacing, write_all
 
 Hooks = dict[str, list[Any]]  # by event: groups, each with a list of handlers under "hooks"
 
@@ -77,10 +76,8 @@ class Settings:
 
     def save(self, text: str) -> None:
         """Whole or not at all, and through a link rather than over it."""
-        folder = os.path.dirname(self._real)
-        os.makedirs(folder, 0o700, exist_ok=True)
-        fd, unfinished = tempfile.mkstemp(prefix=".surefoot-", dir=folder)
-        try:
+        os.makedirs(os.path.dirname(self._real), 0o700, exist_ok=True)
+        with replacing(self._real) as fd:
             write_all(fd, text.encode(errors="backslashreplace"), 0)
             if self._original is not None:
                 status = os.stat(self._real)
@@ -90,13 +87,6 @@ class Settings:
             flush(fd)
             if self._read() != self._original:
                 raise Refused("busy", f"{self.path} changed just now. Try again.", self.path)
-            os.rename(unfinished, self._real)
-        except BaseException:
-            os.unlink(unfinished)
-            raise
-        finally:
-            os.close(fd)
-        flush_path(folder)
 
     def _read(self) -> bytes | None:
         try:

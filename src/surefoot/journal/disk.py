@@ -30,6 +30,23 @@ def flush_path(path: str) -> None:
         os.close(fd)
 
 
+@contextmanager
+def replacing(path: str) -> Iterator[int]:
+    """A private file for the block to write and flush. It then durably replaces `path`."""
+    folder = os.path.dirname(path)
+    unfinished = f"{folder}/.surefoot-{os.urandom(6).hex()}"
+    fd = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        yield fd
+        os.rename(unfinished, path)
+    except BaseException:
+        os.unlink(unfinished)
+        raise
+    finally:
+        os.close(fd)
+    flush_path(folder)
+
+
 def overwrite_in_place(folder: str) -> None:
     """For the folder's new files. SQLite maps one, and on a full Btrfs that would end in SIGBUS."""
     fd = os.open(folder, os.O_RDONLY)

@@ -2,7 +2,7 @@
 
 import os
 
-from surefoot.journal.disk import flush, flush_path, write_all
+from surefoot.journal.disk import flush, flush_path, replacing, write_all
 
 
 def make_folder(folder: str) -> None:
@@ -15,17 +15,7 @@ def make_folder(folder: str) -> None:
 
 def save(path: str, content: bytes) -> None:
     """Private, durable, and whole or not at all."""
-    folder, name = os.path.split(path)
-    make_folder(folder)
-    unfinished = f"{folder}/.{name}.{os.urandom(6).hex()}"
-    fd = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
+    make_folder(os.path.dirname(path))
+    with replacing(path) as fd:
         write_all(fd, content, 0)
         flush(fd)
-        os.rename(unfinished, path)
-    except BaseException:
-        os.unlink(unfinished)
-        raise
-    finally:
-        os.close(fd)
-    flush_path(folder)
