@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from surefoot.actions.reconciling import NotObserved, Observed
     from surefoot.actions.results import Sent
     from surefoot.actions.running import CurrentAction, current_action
+    from surefoot.audit import ReceiptChain
     from surefoot.capture.turns import Turn
     from surefoot.core.errors import (
         ApprovalNeeded,
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from surefoot.runs.conversation import Conversation
     from surefoot.runs.run import Run, ToolResult
     from surefoot.runs.tools import Tool
-    from surefoot.workspace import Workspace, verify_receipts
+    from surefoot.workspace import Workspace
 
 __all__ = [
     "ApprovalNeeded",
@@ -62,6 +63,7 @@ __all__ = [
     "Operation",
     "OutcomeUnknown",
     "Receipt",
+    "ReceiptChain",
     "Refused",
     "Rejected",
     "ResultUnavailable",
@@ -78,7 +80,6 @@ __all__ = [
     "Write",
     "__version__",
     "current_action",
-    "verify_receipts",
 ]
 
 # Each name loads on first use, so that the command pays only for what its verb needs.
@@ -114,7 +115,8 @@ _HOMES = {
     "runs.conversation": ("Conversation",),
     "runs.run": ("Run", "ToolResult"),
     "runs.tools": ("Tool",),
-    "workspace": ("Workspace", "verify_receipts"),
+    "workspace": ("Workspace",),
+    "audit": ("ReceiptChain",),
 }
 
 if not TYPE_CHECKING:

@@ -20,18 +20,17 @@ from surefoot.files.requests import Commands, Request
 from surefoot.files.site import Progress, Site
 from surefoot.journal import location
 from surefoot.journal.journal import Journal
-from surefoot.receipts.folder import day_files
 
 if TYPE_CHECKING:
     from surefoot.actions.desk import Desk
     from surefoot.actions.driving import Steps
     from surefoot.actions.invocation import Credential, Sendable
     from surefoot.actions.results import Sent
+    from surefoot.audit import ReceiptChain
     from surefoot.capture.turns import Turn
     from surefoot.core.views import Operation
     from surefoot.files.choosing import Scope
     from surefoot.files.examining import Diagnosis
-    from surefoot.receipts.verifying import Verification
     from surefoot.runs.conversation import Conversation
     from surefoot.runs.tools import Tool
 
@@ -355,11 +354,12 @@ class Workspace:
 
         return examine(self._open_site(), rebuild)
 
-    def verify_receipts(self) -> Verification:
-        """Check the receipt files against their own hashes and against the journal."""
-        from surefoot.journal.verifying import verify_receipts
+    @property
+    def chain(self) -> ReceiptChain:
+        """This workspace's receipt files, to verify, seal or export."""
+        from surefoot.audit import ReceiptChain
 
-        return verify_receipts(self._open_site().journal)
+        return ReceiptChain._of(self._open_site().journal)
 
     def close(self) -> None:
         self._close()
@@ -413,16 +413,6 @@ class Workspace:
         self, request: Request, wait: float = limits.WAIT_SECONDS, id_: str | None = None
     ) -> Receipt:
         return self._engine.perform(evidence.KIND, request.call, request, wait, id_)
-
-
-def verify_receipts(folder: PathLike) -> Verification:
-    """Check a folder of receipt files by their own hashes, with no journal."""
-    from surefoot.receipts.verifying import verify
-
-    real = location.real_folder(os.fspath(folder))
-    if not day_files(real):
-        raise Refused("no-receipts", f"{folder} holds no receipt files (*.jsonl).", real)
-    return verify(real)
 
 
 def revive_root(start: str) -> str:

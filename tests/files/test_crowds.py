@@ -48,7 +48,7 @@ def test_eight_processes_on_overlapping_files_lose_no_change(project):
         f"{n}.{r}" for n in range(8) for r in range(ROUNDS) for _ in "12"
     )
     with project.open() as workspace:
-        assert workspace.verify_receipts() == surefoot.Verification(True, 8 * ROUNDS)
+        assert workspace.chain.verify() == surefoot.Verification(True, 8 * ROUNDS)
 
 
 @pytest.mark.parametrize("lacking", [(), ("lease",)])

@@ -517,7 +517,7 @@ class Histories(RuleBasedStateMachine):
         assert on_disk(self.project.root) == self.tree
         with self.project.open() as workspace:
             unsettled = [(operation.id, operation.phase) for operation in workspace.status()]
-            verdict = workspace.verify_receipts()
+            verdict = workspace.chain.verify()
         assert unsettled == [(record.id, "parked") for record in self.parked]
         assert (verdict.ok, verdict.receipts) == (True, len(self.receipts))
 

@@ -83,7 +83,7 @@ def test_a_name_of_255_bytes_and_one_that_is_not_utf8(project):
         assert sorted(receipt.files) == sorted(before)
         assert project.tree() == dict.fromkeys(before, "2")
         assert workspace.undo().standing == "alive"
-        assert workspace.verify_receipts().ok
+        assert workspace.chain.verify().ok
     assert project.tree() == before
 
 

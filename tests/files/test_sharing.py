@@ -23,7 +23,7 @@ def test_threads_take_turns_on_one_file(project):
             return workspace.apply([surefoot.Edit("list", "END", f"{number} END")]).standing
 
         assert set(pool.map(add, range(80))) == {"alive"}
-        assert workspace.verify_receipts() == surefoot.Verification(True, 80)
+        assert workspace.chain.verify() == surefoot.Verification(True, 80)
     assert sorted(map(int, project.tree()["list"].split()[:-1])) == list(range(80))
 
 

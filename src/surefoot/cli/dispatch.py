@@ -15,6 +15,7 @@ from surefoot.journal.cancellation import Deferred
 VERBS = {
     "apply": "apply a patch or plan as one checked transaction",
     "run": "run a command, and keep its changes only if it succeeds",
+    "sync": "make the workspace match a generator's output",
     "undo": "take back a change",
     "hooks": "capture all that a coding agent does to files",
     "send": "make a request, push, command or email, never blindly twice",
@@ -29,7 +30,8 @@ VERBS = {
     "key": "rotate the key that seals actions",
     "gc": "drop old saved files",
     "doctor": "check the file system and the state folder",
-    "receipts": "verify the chain of receipts",
+    "receipts": "verify, seal or export the chain of receipts",
+    "report": "write the history as one HTML page",
     "mcp": "serve files over MCP, or fence another MCP server",
 }
 _EPILOG = """

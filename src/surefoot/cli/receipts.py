@@ -7,10 +7,10 @@ import argparse
 import os
 from dataclasses import asdict
 
+from surefoot.audit import ReceiptChain
 from surefoot.cli import codes
 from surefoot.cli.presenting import open_workspace
 from surefoot.cli.terminal import Terminal, inline
-from surefoot.workspace import verify_receipts
 
 EXAMPLES = """examples:
   surefoot receipts verify
@@ -24,10 +24,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
     if options.dir is not None:
-        verdict = verify_receipts(os.path.join(options.start, options.dir))
+        verdict = ReceiptChain(os.path.join(options.start, options.dir)).verify()
     else:
         with open_workspace(options, terminal) as workspace:
-            verdict = workspace.verify_receipts()
+            verdict = workspace.chain.verify()
     if terminal.as_json:
         terminal.document(asdict(verdict))
     else:
