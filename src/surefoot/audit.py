@@ -1,20 +1,29 @@
 """The library's door to a chain of receipts, with or without its workspace."""
 
 import os
-from typing import Self
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, Self
 
 from surefoot.core.errors import Refused
 from surefoot.journal import location
 from surefoot.journal.journal import Journal
-from surefoot.journal.verifying import verify_receipts
+from surefoot.journal.verifying import log_of
+from surefoot.receipts import lines, ocel, table
 from surefoot.receipts.folder import day_files
-from surefoot.receipts.verifying import Verification, verify
+from surefoot.receipts.records import Record, record_of
+from surefoot.receipts.standing import RecipeStanding, standing_of
+from surefoot.receipts.verifying import Log, Verification, require_intact, verify
+
+if TYPE_CHECKING:  # `cryptography` loads on use
+    from surefoot.receipts.sealing import Seal
+
+_Path = str | os.PathLike[str]
 
 
 class ReceiptChain:
     """A folder of receipt files. `Workspace.chain` is one that is also held against the journal."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: _Path) -> None:
         self._folder = location.real_folder(os.fspath(folder))
         self._journal: Journal | None = None
         if not day_files(self._folder):
@@ -27,5 +36,49 @@ class ReceiptChain:
         chain._folder, chain._journal = journal.receipts_folder, journal
         return chain
 
-    def verify(self) -> Verification:
-        return verify_receipts(self._journal) if self._journal else verify(self._folder)
+    def verify(self, *, seal: _Path | None = None, public_key: _Path | None = None) -> Verification:
+        """`seal` and `public_key` are files, and go together: a seal never supplies its own key."""
+        if seal is None and public_key is None:
+            return verify(self._log())
+        if seal is None or public_key is None:
+            raise ValueError("seal and public_key go together")
+        from surefoot.receipts.sealing import verify_sealed
+        from surefoot.vault import signing
+
+        key = signing.public_key(os.fspath(public_key))
+        return verify_sealed(self._log(), self._folder, os.fspath(seal), key)
+
+    def standing(self, recipe: str) -> RecipeStanding:
+        """Whether each run of the recipe found its files as the last one left them."""
+        return standing_of(self._log(), recipe)
+
+    def seal(self, *, key: _Path | None = None) -> "Seal":
+        """Signs with the PEM file `key`, else with SUREFOOT_SIGNING_KEY, else the user's own."""
+        from surefoot.receipts import sealing
+        from surefoot.vault import signing
+
+        private = signing.private_key(None if key is None else os.fspath(key))
+        return sealing.make(self._log(), private, signing.key_id(private.public_key()))
+
+    @staticmethod
+    def public_key(*, key: _Path | None = None) -> str:
+        """The PEM that verifies what `seal` signs with this `key`."""
+        from surefoot.vault import signing
+
+        private = signing.private_key(None if key is None else os.fspath(key))
+        return signing.public_pem(private.public_key())
+
+    def export(self, format: Literal["ocel", "csv"] = "ocel") -> Iterator[str]:
+        """The lines of the export, with their endings. Any refusal comes before the first."""
+        if format not in ("ocel", "csv"):
+            raise ValueError(f"format must be 'ocel' or 'csv', not {format!r}")
+        log = self._log()
+        require_intact(log, lambda line, _: record_of(line), "exported")
+
+        def records() -> Iterator[Record]:
+            return map(record_of, lines.read(log.files))
+
+        return ocel.json_lines(records) if format == "ocel" else table.csv_lines(records())
+
+    def _log(self) -> Log:
+        return log_of(self._journal) if self._journal else Log(lines.as_they_stand(self._folder))

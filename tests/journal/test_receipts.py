@@ -31,7 +31,7 @@ def test_every_attempt_has_a_line_that_anyone_can_check(project, log):
         previous = stated
         standings.append(fields["standing"])
     assert standings == ["alive", "refused", "compensated", "alive"]
-    assert surefoot.verify_receipts(log.parent) == surefoot.Verification(True, 4)
+    assert surefoot.ReceiptChain(log.parent).verify() == surefoot.Verification(True, 4)
 
 
 @pytest.mark.parametrize(
@@ -63,4 +63,4 @@ def test_a_missing_or_torn_tail_is_written_again_from_the_journal(project, log, 
     log.write_bytes(whole[: int(len(whole) * left)])
     project.apply(write("later", ""))
     assert log.read_bytes().startswith(whole)
-    assert surefoot.verify_receipts(log.parent) == surefoot.Verification(True, 5)
+    assert surefoot.ReceiptChain(log.parent).verify() == surefoot.Verification(True, 5)

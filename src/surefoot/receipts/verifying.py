@@ -1,11 +1,19 @@
 """Checks a folder of receipts: each line's hash, the chain, and agreement with the journal."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from surefoot.core.events import Body
-from surefoot.receipts.chain import hash_holds
-from surefoot.receipts.folder import day_files, parse
+from surefoot.core.errors import Refused
+from surefoot.receipts import lines, links
+from surefoot.receipts.lines import DayFile, Line
+from surefoot.receipts.links import Chain, Kind, Link, Problem
+
+UNPROVED = {
+    "tail": "that the newest receipts were not dropped",
+    "rewrite": "that the log was not rewritten, with new hashes",
+    "order": "that no receipt was dropped, moved or added, since these lines have no previous_hash",
+}
 
 
 @dataclass(frozen=True)
@@ -20,30 +28,77 @@ class Verification:
     problem: str | None = None
     file: str | None = None
     line: int | None = None
+    receipt_id: str | None = None
+    kind: Kind | None = None
+    sealed: int | None = None
+    """How many the seal covers, if there was one and it holds."""
+    after_seal: int | None = None
+    unproved: dict[str, str] = field(default_factory=dict, compare=False)
+    """What a good verdict leaves open, by name. With a seal, only for what came after it."""
+
+    def failing(self, problem: Problem) -> "Verification":
+        kind, text, file, line, id_ = problem
+        return Verification(False, self.receipts, self.rewritten, text, file, line, id_, kind)
+
+    def describe(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        place += f" ({self.receipt_id})" if self.receipt_id else ""
+        return f"{place}: {self.problem}" if place else str(self.problem)
 
 
-def verify(folder: str, journal: Iterator[bytes] | None = None, rewritten: int = 0) -> Verification:
-    count, previous = 0, None
-    for path in day_files(folder):
-        with open(path, "rb") as file:
-            for number, raw in enumerate(file, 1):
-                line = raw.rstrip(b"\r\n")
-                fields = parse(line)
-                problem = _problem(line, fields, previous, torn=not raw.endswith(b"\n"))
-                if problem is None and journal is not None and line != next(journal, None):
-                    problem = "the receipt differs from the journal"
-                if problem is not None or fields is None:
-                    return Verification(False, count, rewritten, problem, path, number)
-                count, previous = count + 1, fields["receipt_hash"]
-    return Verification(True, count, rewritten)
+class Log(NamedTuple):
+    files: Sequence[DayFile]
+    journal: Callable[[], Iterator[bytes]] | None = None  # the lines that the files must have
+    rewritten: int = 0
 
 
-def _problem(line: bytes, fields: Body | None, previous: str | None, torn: bool) -> str | None:
-    if fields is None:
-        return "the last line is torn" if torn else "the line is not a receipt"
-    stated = fields.get("receipt_hash")
-    if not isinstance(stated, str) or not hash_holds(line, stated):
-        return "the receipt was altered: its hash does not match"
-    if fields.get("previous_hash", previous) != previous:
-        return "a receipt before this one was dropped, moved or repeated"
-    return None
+Visit = Callable[[Line, Link], object]
+
+
+def verify(log: Log, visit: Visit | None = None) -> Verification:
+    """`visit` sees each receipt that passes, so that its caller uses the very bytes checked."""
+    chain = Chain()
+    problem = _first_problem(log, chain, visit)
+    verdict = Verification(True, chain.count, log.rewritten)
+    if problem:
+        return verdict.failing(problem)
+    unproved = {"tail": not log.journal, "rewrite": True, "order": not chain.is_chained}
+    return replace(verdict, unproved={name: UNPROVED[name] for name in UNPROVED if unproved[name]})
+
+
+def require_intact(log: Log, visit: Visit, purpose: str) -> None:
+    verdict = verify(log, visit)
+    if not verdict.ok:
+        advice = "Remove that fragment from a copy, and use the copy." * (verdict.kind == "torn")
+        message = f"A broken chain is not {purpose}. {verdict.describe()}. {advice}".rstrip()
+        raise Refused("broken-chain", message, verdict.file)
+
+
+def _first_problem(log: Log, chain: Chain, visit: Visit | None) -> Problem | None:
+    journal = log.journal() if log.journal else None
+    torn: Problem | None = None
+    for line in lines.read(log.files):
+        link = links.link_of(line.text)
+        # Our files are flushed before the next one starts. Others' may be torn on any day.
+        if torn and (link.is_chained if link else chain.is_chained):
+            return torn._replace(kind="altered", text="the line was cut short, and others follow")
+        if link is None:
+            if not links.is_torn(line):
+                return links.at(line, None, "not-a-receipt", "the line is not a receipt")
+            text = "the last line is torn, as by a crash; all whole lines are intact"
+            torn = torn or links.at(line, None, "torn", text)
+            continue
+        if problem := chain.problem(line, link):
+            if problem.kind == "dropped":
+                return links.explain_break(problem, link, chain, lines.read(log.files))
+            return problem
+        if journal is None:
+            if problem := links.misfiled(line, link):
+                return problem
+        elif line.text != next(journal, None):
+            text = "the receipt differs from the journal"
+            return links.at(line, link, "differs-from-journal", text)
+        chain.accept(link)
+        if visit:
+            visit(line, link)
+    return torn
