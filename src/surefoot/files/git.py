@@ -65,6 +65,29 @@ def private_among(
     return {path.removeprefix(prefix) for path in found}
 
 
+def merged_rules(versions: Iterable[tuple[str, bytes]]) -> list[dict[str, bytes]]:
+    """A few sets of ignore files that between them ignore what any of these versions did.
+
+    Each set costs a process. Versions of a file that have the same `!` lines can be joined
+    between those lines, since the last pattern that matches decides.
+    """
+    joined: dict[str, dict[tuple[bytes, ...], list[dict[bytes, None]]]] = {}
+    for path, text in versions:
+        lines = text.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+        exceptions = tuple(line for line in lines if line.startswith(b"!"))
+        empty: list[dict[bytes, None]] = [{} for _ in range(len(exceptions) + 1)]
+        stretches, at = joined.setdefault(path, {}).setdefault(exceptions, empty), 0
+        for line in lines:
+            at += line.startswith(b"!")
+            stretches[at][line] = None
+    sets: dict[int, dict[str, bytes]] = {}
+    for path, variants in joined.items():
+        for number, exceptions in enumerate(sorted(variants, key=len)):
+            text = b"\n".join(line for stretch in variants[exceptions] for line in stretch)
+            sets.setdefault(number, {})[path] = text + b"\n"
+    return list(sets.values())
+
+
 def _ignore_files(top: str, paths: set[str]) -> dict[str, bytes]:
     folders, found = {""}, {}
     for path in paths:
@@ -83,6 +106,8 @@ def _ignored(repository: str | None, rules: Mapping[str, bytes], paths: set[str]
 
     if not (repository or rules):
         return set()
+    if any(".." in path.split("/") for path in rules):  # evidence can come with a clone
+        return paths
     with tempfile.TemporaryDirectory() as scratch, suppress(OSError):
         os.mkdir(tree := f"{scratch}/tree")
         for path, text in rules.items():

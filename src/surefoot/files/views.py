@@ -24,11 +24,7 @@ def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
         row, receipt = past.operation, past.receipt()
         phase: Phase
         if row.state == "corrupt":
-            reason = f"Its record is corrupt: {resolve(past.events).fault}."
-            if row.open:
-                way = "--keep" if row.kind in (KIND, CAPTURE) else "--done or --not-sent"
-                reason += f" Check its effect, then run `surefoot resolve {id_} --why TEXT {way}`."
-            return Operation(id_, row.name, "corrupt", reason, [], None)
+            return describe_corrupt(past)
         if receipt is not None:
             phase, reason = "parked" if row.open else "settled", receipt.reason
             if by := past.events[-1].body.get("by"):
@@ -47,6 +43,15 @@ def describe(site: Site, id_: str, *, with_diff: bool) -> Operation:
                 missing = refusal.message
         files = list({entry.path: None for entry in entries if not entry.is_folder})
         return Operation(id_, row.name, phase, reason, files, receipt, diff, missing)
+
+
+def describe_corrupt(past: Past) -> Operation:
+    row = past.operation
+    reason = f"Its record is corrupt: {resolve(past.events).fault}."
+    if row.open:
+        way = "--keep" if row.kind in (KIND, CAPTURE) else "--done or --not-sent"
+        reason += f" Check its effect, then run `surefoot resolve {past.id} --why TEXT {way}`."
+    return Operation(past.id, row.name, "corrupt", reason, [], None)
 
 
 def unsettled(site: Site) -> list[Operation]:
@@ -76,7 +81,16 @@ def _diff(site: Site, name: str, entries: list[Entry], content: Content) -> byte
 
 def _private(site: Site, entries: list[Entry], content: Content) -> set[str]:
     """Also what was ignored until this change, and where it has moved or copied such a file."""
-    rules = [
+    rules = ignore_rules(entries, content)
+    private = private_among(site.root, (entry.path for entry in entries), rules)
+    held = [(e.path, v.sha256) for e in entries for v in (e.before, e.after) if v and v.size]
+    secrets = {digest for path, digest in held if path in private}
+    return private | {path for path, digest in held if digest in secrets}
+
+
+def ignore_rules(entries: list[Entry], content: Content) -> list[dict[str, bytes]]:
+    """The ignore files among `entries`, as they were before and after."""
+    return [
         {
             entry.path: b"".join(content(version, entry.path))
             for entry in entries
@@ -84,10 +98,6 @@ def _private(site: Site, entries: list[Entry], content: Content) -> set[str]:
         }
         for side in (attrgetter("before"), attrgetter("after"))
     ]
-    private = private_among(site.root, (entry.path for entry in entries), rules)
-    held = [(e.path, v.sha256) for e in entries for v in (e.before, e.after) if v and v.size]
-    secrets = {digest for path, digest in held if path in private}
-    return private | {path for path, digest in held if digest in secrets}
 
 
 def read_file(site: Site, path: str) -> bytes:

@@ -1,0 +1,53 @@
+"""What a page must not quote. No I/O."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from surefoot.files.evidence import Entry
+
+LEFT_OUT = "[left out]"
+_SHORTEST_SECRET = 8
+_ASSIGNMENT = re.compile("[=:]")
+# The refusals that quote a file or a patch. Their path is as the caller spelt it, from some folder
+# and through links, so it cannot tell whether the file is ignored.
+_QUOTING = ("no-match", "bad-input", "truncated", "encoding")
+_QUOTATIONS = re.compile(r"""("old" does not match\.)|b?['"].*['"]""", re.DOTALL)
+
+
+def unquoted(reason: str, code: str | None) -> str:
+    if code == "changed-since" and "\n" in reason:
+        return reason.partition("\n")[0] + f" {LEFT_OUT}"
+    if code in _QUOTING:
+        return _QUOTATIONS.sub(lambda match: match[1] or LEFT_OUT, reason)
+    return reason
+
+
+def hidden_paths(history: Iterable[Sequence[Entry]], private: set[str]) -> Iterator[set[str]]:
+    """For each operation, oldest first: its private paths, and where their content has gone.
+
+    Content that an ordinary file held first is not a secret: a build may copy its sources.
+    """
+    tainted, secret, public = set(private), set[str](), set[str]()
+    for entries in history:
+        held = [(e.path, v.sha256) for e in entries for v in (e.before, e.after) if v and v.size]
+        secret |= {digest for path, digest in held if path in tainted} - public
+        tainted |= {path for path, digest in held if digest in secret}
+        secret |= {digest for path, digest in held if path in tainted} - public
+        public |= {digest for _, digest in held} - secret
+        yield {entry.path for entry in entries} & tainted
+
+
+def secrets_in(contents: Iterable[bytes]) -> list[str]:
+    """The lines of private files and the values that they assign, longest first."""
+    found = set()
+    for content in contents:
+        for line in content.decode(errors="surrogateescape").splitlines():
+            value = _ASSIGNMENT.split(line, maxsplit=1)[-1].strip(" \t\"',;")
+            found |= {line.strip(), value}
+    return sorted((each for each in found if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def masked(text: str, secrets: Collection[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, LEFT_OUT)
+    return text

@@ -1,0 +1,108 @@
+"""One operation as the timeline lists it. No I/O."""
+
+from collections.abc import Collection
+
+from surefoot.core.events import Body
+from surefoot.core.views import Operation
+from surefoot.report import limits
+from surefoot.report.privacy import masked, unquoted
+from surefoot.report.text import inline, shortened, unstyled
+
+# The label, and the group by which the page plots and filters.
+_VERDICTS = {
+    "alive": ("kept", "good"),
+    "refused": ("refused", "refused"),
+    "compensated": ("rolled back", "failed"),
+    "build_broken": ("build broken", "failed"),
+    "compensation_failed": ("parked", "open"),
+    "done": ("done", "good"),
+    "not-sent": ("not sent", "refused"),
+    "rejected": ("rejected", "failed"),
+    "partial": ("partial", "open"),
+    "unknown": ("unknown", "open"),
+}
+# Named one by one, so that nothing new in a receipt's metadata gets onto a page unseen.
+_FACTS = (
+    *("code", "action", "risk", "agent", "tool", "conversation", "key", "who", "choice", "why"),
+    *("subject", "undoes", "resolves", "replay_of", "held_by", "finding", "guarantee"),
+)
+_NAMED_FILES = 3
+
+
+def of_receipt(fields: Body, call: Body, secrets: Collection[str], *, with_output: bool) -> Body:
+    """`fields` are a receipt's, and `call` is the first event of its operation."""
+
+    def safe(text: str) -> str:
+        return shortened(masked(text, secrets))
+
+    metadata, name = fields["metadata"], fields["operation"]
+    label, group = _VERDICTS[fields["standing"] or fields.get("outcome") or "unknown"]
+    if label == "kept" and name in ("approve", "deny", "reveal"):
+        label = "recorded"
+    reason = safe(unquoted(fields["reason"], metadata.get("code")))
+    facts = {"recipe": fields["recipe_key"]} | {key: metadata.get(key) for key in _FACTS}
+    return {
+        "id": fields["id"],
+        "at": fields["finished_at"],
+        "name": name,
+        "label": label,
+        "group": group,
+        "title": inline(_title(fields, reason)[: limits.LINE_CHARACTERS]),
+        "reason": reason,
+        "prompt": safe(call.get("prompt", "")),
+        "facts": {key: inline(safe(str(value))) for key, value in facts.items() if value},
+        "notes": _notes(metadata),
+        "commands": [
+            {
+                "kind": command["kind"].removeprefix("sh_"),
+                "cmd": safe(command["cmd"]),
+                "status": command["status"],
+                "code": command["exit_code"],
+                "ms": command["duration_ms"],
+                "output": safe(unstyled(command["output"])) if with_output else "",
+            }
+            for command in fields["commands"]
+        ],
+    }
+
+
+def of_corrupt(operation: Operation, at: str) -> Body:
+    """Nothing that its record says is believed, not even its receipt."""
+    return {
+        "id": operation.id,
+        "at": at,
+        "name": operation.name,
+        "label": "corrupt",
+        "group": "open",
+        "title": operation.reason.partition(". ")[0],
+        "reason": operation.reason,
+    }
+
+
+def _title(fields: Body, reason: str) -> str:
+    files, sentence = fields["files"], reason.partition("\n")[0].partition(". ")[0]
+    if not files or fields["operation"] in ("undo", "resolve"):
+        return sentence.removesuffix(".")
+    title = ", ".join(files[:_NAMED_FILES])
+    title += f" and {len(files) - _NAMED_FILES:,} more" * (len(files) > _NAMED_FILES)
+    if fields["recipe_key"]:
+        title = f"{fields['recipe_key']}: {title}"
+    return title if fields["standing"] == "alive" else f"{title} · {sentence.removesuffix('.')}"
+
+
+def _notes(metadata: Body) -> list[str]:
+    left = dict.fromkeys(metadata.get("conflicts", ()), "is as another process left it")
+    parked = {each["path"]: each["cause"] for each in metadata.get("parked", ())}
+    notes = [f"{path} {cause}." for path, cause in (left | parked).items()]
+    notes += [
+        f"What another process wrote to {each['path']} is kept in {each['file']}."
+        for each in metadata.get("kept", ())
+    ]
+    notes += [
+        f"{each['path']} is not saved: it {each['why']}."
+        for each in metadata.get("uncaptured", ())
+        if each["changed"]
+    ]
+    if len(notes) > limits.FILES:
+        notes[limits.FILES :] = [f"And {len(notes) - limits.FILES:,} more: see `surefoot show`."]
+    return [inline(note) for note in notes]

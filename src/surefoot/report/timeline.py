@@ -1,0 +1,111 @@
+"""Reads the operations of a page from the journal. Damage is noted, and stops as little as it can.
+
+There are two passes, so that git is asked once about all the paths and nothing large is held.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from surefoot.core.clock import iso
+from surefoot.core.errors import CorruptState, SurefootError
+from surefoot.core.events import Body
+from surefoot.core.views import Operation
+from surefoot.files.evidence import Entry
+from surefoot.files.git import merged_rules, private_among
+from surefoot.files.history import Past
+from surefoot.files.site import Site
+from surefoot.files.views import describe_corrupt, ignore_rules
+from surefoot.report import diffs, limits, rows
+from surefoot.report.privacy import hidden_paths
+
+_PAGE_FULL = "Diffs and output of this operation are left out, to keep the page small."
+_RULES_GONE = "No diff. The ignore rules of that time are no longer saved."
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)  # altered, checksum and all
+
+
+class Timeline:
+    """Newest first."""
+
+    def __init__(self, site: Site, limit: int | None, since_ns: int) -> None:
+        self.rows: list[Body] = []
+        self.corrupt: list[Operation] = []
+        self.damage: list[str] = []
+        self.has_older = False
+        self.without_detail = 0  # how many came after the page was full
+        self._site = site
+        self._room = limits.PAGE_CHARACTERS
+        self._entries: dict[str, list[Entry]] = {}
+        self._rules: dict[tuple[str, bytes], None] = {}
+        self._rules_unknown: set[str] = set()
+        self._undone_by: dict[str, str] = {}
+        try:
+            for past in self._chosen(limit, since_ns):
+                self._survey(past)
+        except CorruptState as error:
+            self.damage.append(error.message)
+        for id_, hidden in zip(self._entries, self._hidden(), strict=True):
+            site.progress("writing", len(self.rows), len(self._entries))
+            try:
+                with closing(Past(site, id_)) as past:
+                    self.rows.append(self._row(past, hidden))
+            except CorruptState as error:
+                self.damage.append(error.message)
+            except _MALFORMED as error:
+                self.damage.append(f"The record of {id_} is malformed: {error!r}.")
+
+    def _chosen(self, limit: int | None, since_ns: int) -> Iterator[Past]:
+        for operation in self._site.journal.reader.newest_first():
+            with closing(Past(self._site, operation.id)) as past:
+                is_old = any(each.type == "receipt" and each.at < since_ns for each in past.events)
+                if is_old or len(self._entries) == limit:
+                    self.has_older = True
+                    return
+                self._site.progress("reading", len(self._entries), 0)
+                yield past
+
+    def _survey(self, past: Past) -> None:
+        entries = self._entries[past.id] = []
+        is_known = not self._rules_unknown
+        try:
+            entries += past.entries()
+            for rules in ignore_rules(entries, past.content):
+                self._rules |= dict.fromkeys(rules.items())
+        except (SurefootError, *_MALFORMED):
+            is_known = False
+        if not is_known:  # what a lost ignore file named may be in any older operation
+            self._rules_unknown.add(past.id)
+
+    def _hidden(self) -> list[set[str]]:
+        history = list(self._entries.values())
+        paths = {entry.path for entries in history for entry in entries}
+        rules = merged_rules(self._rules)
+        private = private_among(self._site.root, paths, rules) if paths else set()
+        return list(hidden_paths(reversed(history), private))[::-1]
+
+    def _row(self, past: Past, hidden: set[str]) -> Body:
+        receipt = past.receipt()
+        if past.operation.state == "corrupt" or receipt is None:
+            self.corrupt.append(describe_corrupt(past))
+            at = max(event.at for event in past.events)  # a damaged event has no time
+            return rows.of_corrupt(self.corrupt[-1], iso(at) if at else "")
+        fields, entries, has_room = receipt.to_dict(), past.entries(), self._room > 0
+        secrets = diffs.secrets_of(entries, past.content, hidden) if hidden else []
+        row = rows.of_receipt(fields, past.events[0].body, secrets, with_output=has_room)
+        withheld = _RULES_GONE if past.id in self._rules_unknown else None
+        changed = diffs.changed(entries)
+        row["files"] = diffs.listed(
+            changed, past.content, hidden, secrets, withheld if has_room else "No diff here."
+        )
+        row["more_files"] = len(changed) - len(row["files"])
+        if not has_room and (changed or row["commands"]):
+            row["cut"] = _PAGE_FULL
+            self.without_detail += 1
+        self._room -= sum(len(file.get("diff", "")) for file in row["files"])
+        self._room -= sum(len(command["output"]) for command in row["commands"])
+        if by := past.events[-1].body.get("by"):
+            row["later"] = {"tag": "settled", "text": f"Settled by {by}: {past.operation.result}."}
+        if by := self._undone_by.get(past.id):
+            row["later"] = {"tag": "undone", "text": f"Undone, wholly or in part, by {by}."}
+        if receipt.standing == "alive" and past.id not in self._undone_by:
+            self._undone_by |= dict.fromkeys(fields["metadata"].get("undone", ()), past.id)
+        return row
