@@ -25,6 +25,8 @@ SAMPLE = {
     "kill/run/unprivileged": 41,
     "eio/hooks/unprivileged": 29,
     "power-ext4/run/usual": 3,
+    "kill/sync/unprivileged": 19,
+    "eio/sync-formatted/unprivileged": 11,
     "kill/send-http/unprivileged": 4,
     "kill/send-git-push/unprivileged": 9,
     "eio/send-email/unprivileged": 3,

@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from surefoot.core.views import Operation
     from surefoot.files.changes import Change, Create, Delete, Edit, Move, Write
     from surefoot.files.examining import Diagnosis
+    from surefoot.history.counting import Stats
     from surefoot.receipts.verifying import Verification
+    from surefoot.recipes.blocks import Block
     from surefoot.runs.conversation import Conversation
     from surefoot.runs.run import Run, ToolResult
     from surefoot.runs.tools import Tool
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ApprovalNeeded",
     "Attachment",
+    "Block",
     "Call",
     "Change",
     "Command",
@@ -69,6 +72,7 @@ __all__ = [
     "ResultUnavailable",
     "Run",
     "Sent",
+    "Stats",
     "SurefootError",
     "SurefootWarning",
     "Tool",
@@ -111,6 +115,8 @@ _HOMES = {
     "files.changes": ("Change", "Create", "Delete", "Edit", "Move", "Write"),
     "files.examining": ("Diagnosis",),
     "receipts.verifying": ("Verification",),
+    "recipes.blocks": ("Block",),
+    "history.counting": ("Stats",),
     "capture.turns": ("Turn",),
     "runs.conversation": ("Conversation",),
     "runs.run": ("Run", "ToolResult"),

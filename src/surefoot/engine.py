@@ -41,7 +41,9 @@ class Engine:
         }
         observers = {kind: partial(_observe_by, each) for kind, each in self._contracts.items()}
         observers |= {kind: partial(_observe_in, module) for kind, module in _OBSERVERS.items()}
-        self.lifecycle = Lifecycle(self.journal, observers, site.announce, _Workers(site))
+        self.lifecycle = Lifecycle(
+            self.journal, observers, site.announce, _Workers(site), self._sequel
+        )
 
     @cached_property
     def desk(self) -> Desk:
@@ -97,6 +99,11 @@ class Engine:
     def _settle_abandoned(self) -> list[Receipt]:
         self.get_ready()
         return self.lifecycle.recover()
+
+    def _sequel(self, attempt: Attempt) -> tuple[Contract, object]:
+        from surefoot.recipes.advancing import AdvanceRequest
+
+        return self._contracts[KIND](attempt), AdvanceRequest(self.site, attempt.call)
 
     def _captured_run(self, attempt: Attempt) -> Contract:
         from surefoot.capture.running import CapturedRun

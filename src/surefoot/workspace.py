@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from surefoot.core import limits
@@ -31,11 +32,15 @@ if TYPE_CHECKING:
     from surefoot.core.views import Operation
     from surefoot.files.choosing import Scope
     from surefoot.files.examining import Diagnosis
+    from surefoot.history.counting import Stats
+    from surefoot.recipes.blocks import Block
+    from surefoot.recipes.syncing import Generated
     from surefoot.runs.conversation import Conversation
     from surefoot.runs.tools import Tool
 
 PathLike = str | os.PathLike[str]
 F = TypeVar("F", bound=Callable[..., Any])
+_ABOUT_FILES = ("apply", "sync", "manifest", "undo", "gc", "run", "capture", "rollback")
 
 
 class Workspace:
@@ -86,13 +91,9 @@ class Workspace:
         outbox: Iterable[Sendable] = (),
     ) -> Receipt:
         """Apply changes, or a plan or patch given as text, bytes, a Path or a binary file."""
-        if not 0 < timeout < math.inf or not wait >= 0:
-            raise ValueError("timeout must be above 0, and wait not below 0")
         if key is not None and not (isinstance(key, str) and 0 < len(key) <= limits.KEY_CHARACTERS):
             raise ValueError(f"key must be a string of 1 to {limits.KEY_CHARACTERS} characters")
-        commands = Commands(
-            _commands(before), _commands(after), _commands(build), _commands(checks), timeout
-        )
+        commands = _all_commands(before, after, build, checks, timeout, wait)
         request = ApplyRequest(changes, commands, key)
         if not (items := list(outbox)):
             return self._transact(request, wait)
@@ -111,6 +112,52 @@ class Workspace:
         from surefoot.files.views import preview
 
         return preview(self._open_site(), ApplyRequest(changes, Commands(), None))
+
+    def sync(
+        self,
+        recipe: str,
+        generated: Generated,
+        *,
+        to: PathLike = ".",
+        inject: Iterable[Block] = (),
+        on_stale: Literal["refuse", "prune", "preserve"] = "refuse",
+        on_edit: Literal["refuse", "overwrite", "preserve"] = "refuse",
+        checks: Iterable[str] = (),
+        build: Iterable[str] = (),
+        before: Iterable[str] = (),
+        after: Iterable[str] = (),
+        timeout: float = limits.COMMAND_SECONDS,
+        wait: float = limits.WAIT_SECONDS,
+    ) -> Receipt:
+        """Match a generator's output, given as a folder or as contents by path."""
+        from surefoot.recipes.syncing import SyncRequest
+
+        commands = _all_commands(before, after, build, checks, timeout, wait)
+        request = SyncRequest(
+            self._open_site(), recipe, generated, to, inject, on_stale, on_edit, commands
+        )
+        receipt = self._transact(request, wait, request.id)
+        request.require_advanced()
+        return receipt
+
+    def preview_sync(
+        self,
+        recipe: str,
+        generated: Generated,
+        *,
+        to: PathLike = ".",
+        inject: Iterable[Block] = (),
+        on_stale: Literal["refuse", "prune", "preserve"] = "refuse",
+        on_edit: Literal["refuse", "overwrite", "preserve"] = "refuse",
+    ) -> bytes:
+        """The diff that `sync` would make, which is empty if all is up to date."""
+        from surefoot.files.views import preview
+        from surefoot.recipes.syncing import SyncRequest
+
+        site = self._open_site()
+        return preview(
+            site, SyncRequest(site, recipe, generated, to, inject, on_stale, on_edit, None)
+        )
 
     def run(
         self,
@@ -250,7 +297,13 @@ class Workspace:
         """Tools to read, write, edit and patch files. A change stays only if `checks` pass."""
         from surefoot.runs.file_tools import file_tools
 
-        apply = partial(self.apply, checks=_commands(checks), timeout=timeout)
+        commands = _all_commands((), (), (), checks, timeout, limits.WAIT_SECONDS)
+
+        def apply(changes: Source, key: str, conversation: str) -> Receipt:
+            request = ApplyRequest(changes, commands, key)
+            request.call["details"]["conversation"] = conversation
+            return self._transact(request)
+
         return list(file_tools(self._open_site(), apply))
 
     def reconcile(
@@ -335,11 +388,41 @@ class Workspace:
 
         return [self._in_full(each) for each in unsettled(self._open_site())]
 
-    def log(self, limit: int | None = 20, *, since: float = 0) -> list[Receipt]:
-        """Receipts, newest first. `since` is a Unix time."""
+    def log(
+        self,
+        limit: int | None = 20,
+        *,
+        since: float = 0,
+        until: float = math.inf,
+        paths: Iterable[PathLike] = (),
+        recipe: str | None = None,
+        standing: str | None = None,
+        conversation: str | None = None,
+    ) -> list[Receipt]:
+        """Receipts that pass every filter, newest first. `since` and `until` are Unix times."""
+        from surefoot.history.selecting import Filters, select
+
         if limit is not None and limit < 0:
             raise ValueError("limit must not be below 0")
-        return self._open_site().journal.reader.newest_receipts(limit, int(since * 1e9))
+        filters = Filters(since, until, paths, recipe, standing, conversation)
+        return list(islice(select(self._open_site(), filters), limit))
+
+    def stats(
+        self,
+        *,
+        since: float = 0,
+        until: float = math.inf,
+        paths: Iterable[PathLike] = (),
+        recipe: str | None = None,
+        standing: str | None = None,
+        conversation: str | None = None,
+    ) -> Stats:
+        """What keeps failing, how often and at which check, among the receipts `log` would give."""
+        from surefoot.history.counting import count
+        from surefoot.history.selecting import Filters, select
+
+        filters = Filters(since, until, paths, recipe, standing, conversation)
+        return count(select(self._open_site(), filters))
 
     def show(self, id: str) -> Operation:
         """One operation with its diff. Any unique start of an id will do."""
@@ -391,7 +474,7 @@ class Workspace:
         return UndoRequest(site, id_, listed, scope, markers, partial(outbox_of, site))
 
     def _in_full(self, operation: Operation) -> Operation:
-        if operation.name in ("apply", "undo", "gc", "run", "capture", "rollback"):
+        if operation.name in _ABOUT_FILES:
             return operation
         from surefoot.actions.views import describe
 
@@ -426,6 +509,21 @@ def revive_root(start: str) -> str:
         return start
     os.makedirs(root, exist_ok=True)
     return path if os.path.isdir(path) else root
+
+
+def _all_commands(
+    before: Iterable[str],
+    after: Iterable[str],
+    build: Iterable[str],
+    checks: Iterable[str],
+    timeout: float,
+    wait: float,
+) -> Commands:
+    if not 0 < timeout < math.inf or not wait >= 0:
+        raise ValueError("timeout must be above 0, and wait not below 0")
+    return Commands(
+        _commands(before), _commands(after), _commands(build), _commands(checks), timeout
+    )
 
 
 def _commands(commands: Iterable[str]) -> tuple[str, ...]:

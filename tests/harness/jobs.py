@@ -6,10 +6,11 @@ from harness import action_scenarios, campaigns, disks, ordering, races
 from harness.action_scenarios import ACTION_SCENARIOS
 from harness.bench import VARIANTS
 from harness.capture_scenarios import CAPTURE_SCENARIOS
+from harness.recipe_scenarios import RECIPE_SCENARIOS
 from harness.scenarios import FILE_SCENARIOS
 
 FILE_SYSTEMS = ("ext4", "xfs", "btrfs")
-SCENARIOS = {**FILE_SCENARIOS, **CAPTURE_SCENARIOS}
+SCENARIOS = {**FILE_SCENARIOS, **CAPTURE_SCENARIOS, **RECIPE_SCENARIOS}
 CAMPAIGNS = {
     "kill": campaigns.kills,
     "eio": campaigns.io_errors,
@@ -23,7 +24,7 @@ ACTION_CAMPAIGNS = {
     **{name: CAMPAIGNS[name] for name in ("kill", "eio", "power-ext4")},
     "order": action_scenarios.audit_order,
 }
-_CAPTURE_CAMPAIGNS = ("kill", "eio", *(f"power-{kind}" for kind in FILE_SYSTEMS))
+_MAIN_CAMPAIGNS = ("kill", "eio", *(f"power-{kind}" for kind in FILE_SYSTEMS))
 _ONLY = {"race": ("small", "rollback"), "full": ("small", "bulk", "rollback")}
 
 
@@ -58,8 +59,8 @@ JOBS = (
     ]
     + [
         Job(campaign, scenario, variant)
-        for campaign in _CAPTURE_CAMPAIGNS
-        for scenario in CAPTURE_SCENARIOS
+        for campaign in _MAIN_CAMPAIGNS
+        for scenario in (*CAPTURE_SCENARIOS, *RECIPE_SCENARIOS)
         for variant in ("usual", "unprivileged", "state-apart")
     ]
     + [

@@ -54,6 +54,7 @@ class Sending:
         key: str | None = None,
         again: bool = False,
         scope: str | None = None,
+        conversation: str | None = None,
         may_start: bool = True,
         wait: float = limits.WAIT_SECONDS,
     ) -> None:
@@ -62,13 +63,15 @@ class Sending:
         self._key = key
         self._again = again
         self._scope = scope  # a conversation or a change, within which `done` never expires
+        self._details = {"conversation": conversation} if conversation else {}
         self._may_start = may_start  # otherwise only a replay or a hold can come of it
         self._deadline = time.monotonic() + wait
         self._asked: set[str] = set()
         self._warnings: list[str] = []
 
     def steps(self) -> Steps[Sent]:
-        desk, call = self._desk, {"name": ACTION, "details": {"action": self._what._name()}}
+        desk = self._desk
+        call = {"name": ACTION, "details": {"action": self._what._name(), **self._details}}
         desk.ready()
         attempt, snapshot = desk.lifecycle.begin(ACTION, call)
         try:

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import BinaryIO
 
-from surefoot.cli.arguments import amount, text, timeout
+from surefoot.cli.arguments import add_commands, commands_of, text
 from surefoot.cli.presenting import conclude, open_workspace, print_preview
 from surefoot.cli.terminal import Terminal
 from surefoot.core import limits
@@ -28,27 +28,7 @@ def _key(value: str) -> str:
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="the patch or plan, or - for standard input")
-    for flag, purpose in (
-        ("--check", "must pass for the change to stay"),
-        ("--build", "the same, but failing means that the result does not compile"),
-        ("--before", "runs before anything is written"),
-        ("--after", "runs after writing, and may rewrite the changed files"),
-    ):
-        add(flag, metavar="CMD", action="append", default=[], type=text, help=purpose)
-    add(
-        "--timeout",
-        metavar="S",
-        type=timeout,
-        default=limits.COMMAND_SECONDS,
-        help="for each command (default: %(default)g)",
-    )
-    add(
-        "--wait",
-        metavar="S",
-        type=amount,
-        default=limits.WAIT_SECONDS,
-        help="for another change to the same files (default: %(default)g)",
-    )
+    add_commands(parser)
     add("--key", type=_key, help="a repeat with this key returns the first kept result")
     add("--dry-run", action="store_true", help="print the diff, and change and run nothing")
 
@@ -70,14 +50,5 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     with open_workspace(options, terminal) as workspace:
         if options.dry_run:
             return print_preview(terminal, workspace.preview(file))
-        receipt = workspace.apply(
-            file,
-            checks=options.check,
-            build=options.build,
-            before=options.before,
-            after=options.after,
-            timeout=options.timeout,
-            key=options.key,
-            wait=options.wait,
-        )
+        receipt = workspace.apply(file, key=options.key, **commands_of(options))
         return conclude(terminal, receipt)

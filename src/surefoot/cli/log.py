@@ -1,16 +1,22 @@
 """List receipts, newest first. Times are UTC. Changes nothing."""
 
 import argparse
+import math
 import time
+from typing import Any
 
 from surefoot.cli import codes
+from surefoot.cli.arguments import UsageError, text
 from surefoot.cli.presenting import label, open_workspace
 from surefoot.cli.terminal import Terminal, inline
+from surefoot.history.selecting import STANDINGS, paths_of
 
 EXAMPLES = """examples:
   surefoot log
   surefoot log -n 100 --json
-  surefoot log --turns --since 2h"""
+  surefoot log --turns --since 2h
+  surefoot log --path src/api --standing compensated --since 3d
+  surefoot log --stats --recipe api"""
 _NAMED_FILES = 3
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -34,12 +40,15 @@ def moment(value: str) -> float:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--turns", action="store_true", help="list agents' turns, with prompt and files"
-    )
-    parser.add_argument(
-        "--since", metavar="WHEN", type=moment, default=0, help="a time, or 30m, 2h or 3d ago"
-    )
+    view, add = parser.add_mutually_exclusive_group().add_argument, parser.add_argument
+    view("--turns", action="store_true", help="list agents' turns, with prompt and files")
+    view("--stats", action="store_true", help="count what fails, and at which check")
+    add("--since", metavar="WHEN", type=moment, default=0, help="a time, or 30m, 2h or 3d ago")
+    add("--until", metavar="WHEN", type=moment, default=math.inf, help="the same")
+    add("--path", type=text, action="append", default=[], help="a file or folder; repeatable")
+    add("--recipe", type=text, help="only this recipe's syncs")
+    add("--standing", metavar="NAME", choices=STANDINGS, help="one of: %(choices)s")
+    add("--conversation", metavar="ID", type=text, help="its id, or the start of that")
     parser.add_argument(
         "-n",
         "--limit",
@@ -63,6 +72,14 @@ def _when(time_: str) -> str:
 def _list_turns(options: argparse.Namespace, terminal: Terminal) -> int:
     from dataclasses import asdict
 
+    if (
+        options.path
+        or options.recipe
+        or options.standing
+        or options.conversation
+        or options.until < math.inf
+    ):
+        raise UsageError("--turns takes only --since and -n. Leave it out to filter receipts.")
     with open_workspace(options, terminal) as workspace:
         turns = workspace.turns(options.limit or None, since=options.since)
     if terminal.as_json:
@@ -79,11 +96,43 @@ def _list_turns(options: argparse.Namespace, terminal: Terminal) -> int:
     return codes.DONE
 
 
+def _filters(options: argparse.Namespace) -> dict[str, Any]:
+    named = ("since", "until", "recipe", "standing", "conversation")
+    return {"paths": options.path, **{name: getattr(options, name) for name in named}}
+
+
+def _print_stats(options: argparse.Namespace, terminal: Terminal) -> int:
+    from dataclasses import asdict
+
+    with open_workspace(options, terminal) as workspace:
+        stats = workspace.stats(**_filters(options))
+    if terminal.as_json:
+        terminal.document(asdict(stats))
+        return codes.DONE
+    counts = "".join(f", {count:,} {name}" for name, count in stats.standings.items())
+    terminal.say(
+        f"Receipts: {stats.receipts:,}{counts}.{'' if stats.failures else ' None failed.'}"
+    )
+    shown = stats.failures[: options.limit or None]
+    for each in shown:
+        often = terminal.paint("red", f"{each['failed']:>6,} of {each['of']:<6,}")
+        terminal.say(f"{often} {inline(each['cause'])}: {inline(each['what'])}")
+        lines = [f"last {_when(each['last_at'])}, {each['last']}"]
+        lines += [f"{count:,} with {path}" for path, count in each["paths"].items()]
+        for line in lines:
+            terminal.say(terminal.paint("dim", f"{'':19}{inline(line)}"))
+    if len(shown) < len(stats.failures):
+        terminal.say(f"... and {len(stats.failures) - len(shown):,} more causes; -n 0 lists all.")
+    return codes.DONE
+
+
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
     if options.turns:
         return _list_turns(options, terminal)
+    if options.stats:
+        return _print_stats(options, terminal)
     with open_workspace(options, terminal) as workspace:
-        receipts = workspace.log(options.limit or None, since=options.since)
+        receipts = workspace.log(options.limit or None, **_filters(options))
     if terminal.as_json:
         terminal.document(
             {
@@ -94,11 +143,14 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
         )
         return codes.DONE
     if not receipts:
-        terminal.say("No receipts yet.")
+        terminal.say("No receipts.")
     for receipt in receipts:
         files, what = receipt.files, receipt.reason.partition("\n")[0].partition(". ")[0]
         if receipt.standing == "alive" and receipt.operation in ("apply", "run", "capture"):
             what = _some(files, _NAMED_FILES)
+        elif receipt.standing == "alive" and receipt.recipe:
+            what = _some(paths_of(receipt), _NAMED_FILES) or "up to date"
+        what = f"{receipt.recipe}: {what}" if receipt.recipe else what
         heading = terminal.paint("dim", inline(f"{receipt.id}  {_when(receipt.finished_at)}"))
         verdict = f"{label(terminal, receipt, 12)}  {receipt.summary:<13}"
         terminal.say(f"{heading}  {inline(receipt.operation):<9}  {verdict}  {inline(what)}")

@@ -26,6 +26,11 @@ _LABELS = {
     "unknown": ("unknown", "red"),
 }
 _MARKS = {"created": ("A", "green"), "modified": ("M", "cyan"), "deleted": ("D", "red")}
+_OF_OUTPUTS = {
+    "overwritten": "had a hand edit, which `surefoot undo` brings back",
+    "preserved": "keeps its hand edit",
+    "released": "is no longer generated, and is left to you",
+}
 _LISTED_FILES = 20
 _STYLING = r"\x1b\[[0-9;]*m"
 
@@ -76,6 +81,9 @@ def print_receipt(terminal: Terminal, receipt: Receipt, *, in_full: bool = False
     left = dict.fromkeys(metadata.get("conflicts", ()), "is as another process left it")
     for path, cause in list((left | parked).items())[: None if in_full else _LISTED_FILES]:
         terminal.say(f"  {terminal.paint('red', '!')} {inline(f'{path} {cause}')}")
+    for name, text in _OF_OUTPUTS.items() if receipt.standing == "alive" else ():
+        for path in metadata.get(name, ())[: None if in_full else _LISTED_FILES]:
+            terminal.say(f"  {terminal.paint('yellow', '!')} {inline(path)} {text}")
     print_kept(terminal, metadata.get("kept", ()))
     for each in metadata.get("uncaptured", ()):
         if each["changed"] or in_full:

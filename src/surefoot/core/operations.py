@@ -31,6 +31,10 @@ class Operation(NamedTuple):
         return self.open and self.state in ("parked", "corrupt")
 
 
+def recipe_intent(recipe: str) -> str:
+    return f"recipe {recipe}"
+
+
 def summarise(events: Sequence[Event]) -> Operation:
     first, last, resolution = events[0], events[-1], resolve(events)
     call = first.body if first.type == "called" else {}
@@ -59,3 +63,5 @@ class Settlement(NamedTuple):
     result: str | None = None
     releases: Sequence[tuple[str, str]] = ()  # parked operations, each with its result by this one
     drops_bundles: bool = False  # of what this completes
+    # The call of an operation that must follow. It commits with this, so no crash can lose it.
+    sequel: Body | None = None

@@ -64,6 +64,10 @@ class Receipt:
         return str(self._field("operation"))
 
     @property
+    def recipe(self) -> str | None:
+        return self._field("recipe_key") or None
+
+    @property
     def standing(self) -> Standing | None:
         standing: Standing | None = self._field("standing")
         return standing

@@ -15,6 +15,7 @@ from surefoot.files.tree import parent_of
 
 Scope = Literal["operation", "turn", "conversation"]
 _GOING_BACK = ("undo", "rollback")
+_PAIR = "\0pair"  # a change and its sequel go back together; no agent names a conversation so
 
 
 class Chosen(NamedTuple):
@@ -71,7 +72,7 @@ def choose(site: Site, id_: str | None, scope: Scope | None, within: Sequence[st
             if (entries := _left_to_undo(past, within, undone)) is not None:
                 chosen.append(Chosen(past, entries))
                 group = group or _group(past, scope)
-            if not group and (chosen or is_named):
+            if (not group and (chosen or is_named)) or group == (_PAIR, past.id):
                 break
         elif scope == "turn" and chosen and group and _group(past, "conversation") == group[:1]:
             break  # an earlier turn of the same conversation
@@ -105,7 +106,10 @@ def _named(site: Site, id_: str | None, scope: Scope | None) -> Past | None:
 
 
 def _group(past: Past, scope: Scope | None) -> tuple[str, ...] | None:
-    about = past.events[0].body.get("details", {})
+    call = past.events[0].body
+    if "sequel_of" in call or any(each.get("sequel") for each in facts(past.events, "prepared")):
+        return _PAIR, call.get("sequel_of", past.id)
+    about = call.get("details", {})
     if scope in (None, "operation") or "turn" not in about:
         return None
     return (about["conversation"], about["turn"]) if scope == "turn" else (about["conversation"],)

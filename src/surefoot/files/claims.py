@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from surefoot.core.events import Body, facts
 from surefoot.core.operations import Operation
-from surefoot.files.evidence import CAPTURE, KIND, entries_of
+from surefoot.files.evidence import CAPTURE, KIND, Entry, entries_of
 from surefoot.files.tree import parent_of
 from surefoot.journal.lifecycle import Blocked
 from surefoot.journal.reading import Reader
@@ -35,6 +36,11 @@ class Claim:
         return min(shared) if shared else None
 
 
+def claim_of(call: Body, entries: Iterable[Entry]) -> Claim:
+    """A call may name paths that it does not write, and that its sequel will."""
+    return Claim([*call.get("claims", ()), *(e.path for e in entries if not e.is_folder)])
+
+
 class Claims:
     """The claims of a workspace's operations. Those never change, so they are read once."""
 
@@ -55,16 +61,18 @@ class Claims:
             claims = other.kind == KIND or (other.kind == CAPTURE and other.needs_person)
             if not claims or not (dispatched := self._of(reader, other)):
                 continue
-            if intent is not None and other.intent == intent:
-                raise Blocked(other, "The key")
             if path := claim.shared_with(dispatched):
                 raise Blocked(other, path)
+            if intent is not None and other.intent == intent:
+                raise Blocked(other, "The key")
 
     def _of(self, reader: Reader, operation: Operation) -> Claim | None:
         claim = self._known.get(operation.id)
         events = [] if claim else reader.history(operation.id)
-        if any(event.type == "prepared" for event in events):
-            claim = Claim([entry.path for entry in entries_of(events) if not entry.is_folder])
+        call = next(facts(events, "called"), {})
+        # A sequel takes its paths over from the operation before it, with no gap.
+        if "sequel_of" in call or any(event.type == "prepared" for event in events):
+            claim = claim_of(call, entries_of(events))
             self.remember(operation.id, claim)
         elif claim is None and operation.state == "corrupt":
             raise Blocked(operation, "Possibly any file")

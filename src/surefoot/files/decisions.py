@@ -8,10 +8,13 @@ backward    restore           finish             park, and restore the other fil
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from surefoot.core.events import Body
 from surefoot.files.evidence import Entry, leaf
 from surefoot.files.versions import Version, same
 
 Direction = Literal["forward", "backward"]
+_PASSING = ("interrupted", "io-error", "journal-failed", "conflict", "internal-error", "cancelled")
+_MOST_FAILURES = 3
 
 
 class Unreachable(NamedTuple):
@@ -31,6 +34,15 @@ class Course(NamedTuple):
 def direction(checked: bool, aborted: bool) -> Direction:
     """Passing its checks is recorded only by T2, so an unsettled checked change has not."""
     return "backward" if checked or aborted else "forward"
+
+
+def retry(call: Body, cause: str) -> Body | None:
+    """The next call of a sequel that did not land. A lasting fault must not hold others up."""
+    failures = call.get("failures", 0) + (cause != "interrupted")
+    if cause not in _PASSING or failures >= _MOST_FAILURES:
+        return None
+    own = ("owner", "started", "executor")
+    return {name: value for name, value in call.items() if name not in own} | {"failures": failures}
 
 
 def holds(entry: Entry, version: Version | None, seen: Seen) -> bool:

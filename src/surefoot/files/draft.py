@@ -38,6 +38,7 @@ class Draft:
         self._names: dict[str, set[str]] = {}  # planned in each folder; complete once listed
         self._listed: set[str] = set()
         self._found: dict[str, Version | None] = {}  # everything read from the disk
+        self._relied_on: list[str] = []
         # What is being taken back may itself have made a file read-only, or linked to it.
         self.is_restoring = False
 
@@ -87,14 +88,21 @@ class Draft:
                 raise Refused("bad-input", f"The link {shown} has no usable text.", shown)
             self.place(target, Version("link", digest, size, LINK_MODE))
             return
-        like = like or self.version(target)
-        if like is None or like.kind != "file":
-            like = _NEW_FILE
+        like = self._like(target, like)
         if mode is None:
             version = Version("file", digest, size, like.mode, like.metadata, like.masked)
         else:
             version = Version("file", digest, size, mode, like.metadata)
         self.place(target, version, executable=executable)
+
+    def write_stream(
+        self, target: str, content: Iterable[bytes], size: int, executable: bool | None
+    ) -> str:
+        """Returns the hash of what came."""
+        digest, size = self._images.add_stream(content, size)
+        version = self._like(target)._replace(sha256=digest, size=size)
+        self.place(target, version, executable=executable)
+        return digest
 
     def bring(self, target: str, version: Version, content: Iterable[bytes]) -> None:
         """Plan a version whose content comes from another operation's images."""
@@ -161,10 +169,18 @@ class Draft:
         """Make `target` part of the change as it is."""
         self._planned[target] = self.version(target)
 
+    def rely_on(self, targets: Iterable[str]) -> None:
+        """For paths that were read without being saved, and that this change leaves alone."""
+        self._relied_on += targets
+
+    def require_replaceable(self, target: str) -> None:
+        if self.version(target) and target in self._loader.objections:
+            self._object(target)
+
     def files_read(self) -> list[str]:
         """Every path that the draft depends on, short of the folders on the way to one."""
         folders = {parent_of(path) for path in self._found}
-        return [
+        return self._relied_on + [
             path
             for path, found in self._found.items()
             if leaf(found) or leaf(self._planned.get(path)) or not (found or path in folders)
@@ -189,6 +205,10 @@ class Draft:
             spelling = self._shown(target)
             entries.append(Entry(target, before, after, None if spelling == target else spelling))
         return entries
+
+    def _like(self, target: str, like: Version | None = None) -> Version:
+        like = like or self.version(target)
+        return like if like and like.kind == "file" else _NEW_FILE
 
     def _check_count(self, count: int) -> None:
         if count > limits.FILES_PER_CHANGE:

@@ -6,7 +6,7 @@ from surefoot.core.errors import Refused
 from surefoot.core.events import Body
 from surefoot.core.limits import OUTPUT_BYTES
 from surefoot.core.operations import Operation
-from surefoot.files.claims import Claim, Claims
+from surefoot.files.claims import Claim, Claims, claim_of
 from surefoot.files.draft import Draft
 from surefoot.files.evidence import PROTOCOL, Entry, Evidence, leaf
 from surefoot.files.flushing import BULK_FILES, Flusher
@@ -87,14 +87,14 @@ class Preparation:
                 checked=count > 0,
                 entries=entries,
             )
-            claim = Claim([entry.path for entry in entries if not entry.is_folder])
+            claim = claim_of(attempt.call, entries)
 
             def guard(reader: Reader) -> None:
                 self._check_turn(reader, read)
                 self._claims.remember(attempt.id, claim)
 
             cancellation.check()
-            attempt.dispatch(prepared, guard, bundle, self._room_to_settle(entries, count))
+            attempt.dispatch(prepared, guard, bundle, self._room_to_settle(prepared, count))
         except BaseException:
             flusher.close()
             stager.withdraw()
@@ -116,9 +116,11 @@ class Preparation:
     def _intent(self) -> str | None:
         return self._attempt.call.get("intent")
 
-    def _room_to_settle(self, entries: list[Entry], commands: int) -> int:
+    def _room_to_settle(self, prepared: Body, commands: int) -> int:
         """A generous bound on what the journal will take for this and the other open operations."""
+        entries = prepared["evidence"]["entries"]
         paths = sum(len(entry.path) + len(entry.shown) for entry in entries)
+        paths += sum(map(len, prepared.get("recipe", {}).get("skipped", ())))
         # Output is stored twice, and JSON can take six bytes for one.
         own = 512 * len(entries) + 12 * paths + commands * 16 * OUTPUT_BYTES
         return own + 256 * 1024 * (len(self._snapshot.open) + 2)

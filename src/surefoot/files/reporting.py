@@ -66,6 +66,7 @@ class Report:
         self._call = call
         self._commands = commands
         self.prepared: Body = {}
+        self.root = (0, 0)
         self.dispatched_at = 0
         self.written_at = 0
 
@@ -87,7 +88,10 @@ class Report:
         fields = self._fields("alive", reason, {}, _KEPT)
         self._add_files(fields, entries, findings, {i: e.after for i, e in enumerate(entries)})
         releases = self.prepared.get("releases", ())
-        return Settlement("completed", fields, _observed(findings), "alive", releases)
+        if sequel := self.prepared.get("sequel"):
+            sequel = {**sequel, "sequel_of": self._id, "root": self.root}
+        observed = _observed(findings)
+        return Settlement("completed", fields, observed, "alive", releases, sequel=sequel)
 
     def housekeeping(self, reason: str, metadata: Body) -> Settlement:
         """Kept, with no file of the workspace involved."""
@@ -145,10 +149,18 @@ class Report:
     ) -> None:
         files = [(index, entry) for index, entry in enumerate(entries) if not entry.is_folder]
         ours = [(index, entry) for index, entry in files if index not in findings.conflicts]
-        fields["files"] = [entry.path for _, entry in ours]
-        fields["pre_run_hash"] = file_set_hash((e.path, _digest(e.before)) for _, e in ours)
+        recipe = self.prepared.get("recipe")
+        skipped = recipe["skipped"] if recipe else {}
+        before = skipped | {entry.path: _digest(entry.before) for _, entry in ours}
+        fields["files"] = sorted(before)
+        fields["pre_run_hash"] = file_set_hash(before.items())
         if now is not None:
-            fields["post_run_hash"] = file_set_hash((e.path, _digest(now[i])) for i, e in ours)
+            after = skipped | {entry.path: _digest(now[index]) for index, entry in ours}
+            fields["post_run_hash"] = (
+                fields["pre_run_hash"] if after == before else file_set_hash(after.items())
+            )
+        if recipe:
+            fields |= _recipe_fields(recipe, entries, fields["standing"])
         metadata = fields["metadata"]
         metadata |= {
             "changes": [
@@ -185,6 +197,7 @@ class Report:
             "started_at": started,
             "finished_at": finished,
             "completed_at": finished,
+            "recipe_key": self._call.get("recipe"),
             "source_hash": self._call.get("source_hash"),
             "plan_hash": self._call.get("plan_hash"),
             "commands": self._commands,
@@ -199,6 +212,23 @@ class Report:
                 for number, (activity, at) in enumerate(timeline, 1)
             ],
         }
+
+
+def _recipe_fields(recipe: Body, entries: Sequence[Entry], standing: str) -> Body:
+    """The state hashes cover what the recipe owns, so they chain even when that set changes."""
+    owned = set(recipe["owned"])
+    written = [entry for entry in entries if leaf(entry.after)]
+    idle = [entry.path for entry in written if entry.path in owned and not entry.changes]
+    fields = recipe["fields"] | {
+        "outputs": [entry.path for entry in written if entry.changes],
+        "skipped_outputs": sorted([*recipe["skipped"], *idle]),
+    }
+    if standing == "alive" and not recipe["is_state_same"]:
+        result = recipe["skipped"] | {e.path: _digest(e.after) for e in entries if e.path in owned}
+        fields["result_hash"] = file_set_hash(result.items())
+    elif standing != "compensation_failed":
+        fields["result_hash"] = fields["pre_state_hash"]
+    return dict(fields)
 
 
 def _more(causes: Mapping[int, str]) -> str:

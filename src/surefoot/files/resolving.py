@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import Literal
 
 from surefoot.core.errors import Refused
-from surefoot.core.events import Body
+from surefoot.core.events import Body, facts
 from surefoot.files.draft import Draft
 from surefoot.files.evidence import CAPTURE, KIND, net_effect
 from surefoot.files.history import Past
@@ -44,10 +44,12 @@ class ResolveRequest(Request):
                 forward = self._choice == "finish"
                 entries = [entry for entry in net_effect(past.trusted_entries()) if entry.changes]
                 restore(draft, past, [(e.path, e.after if forward else e.before) for e in entries])
+            prepared = next(facts(past.events, "prepared"), {})
             strays = past.strays() if past.operation.state == "parked" else []
         return {
             "details": {"kept": strays},
             "subject": self._id,
+            "sequel": prepared.get("sequel") if self._choice == "finish" else None,
             "reason": f"Resolved {self._id}: {RESULTS[self._choice]}.",
             "releases": [(self._id, RESULTS[self._choice])],
         }

@@ -47,6 +47,7 @@ class FileTransaction:
             self._run("sh_before", request.commands.before)
         preparation = Preparation(self._store, self._claims, self._attempt, request, snapshot)
         self._prepared = preparation.dispatch()
+        self._commands = request.commands  # planning may have found some to be needless
         # A copy, since the journalled one must not see amendments.
         self._entries = list(self._prepared["evidence"]["entries"])
 
@@ -61,14 +62,15 @@ class FileTransaction:
                 self._run("build", self._commands.build)
                 self._run("check", self._commands.checks)
                 landing.confirm()
-            self._site.check_cancelled()
+            if "sequel_of" not in self._attempt.call:
+                self._site.check_cancelled()
             landing.clean_up(kept=True)
         return self._report().kept(self._entries, landing.findings)
 
     def abandon(self, error: BaseException) -> Settlement:
         cause = as_cause(error)
         if not self._attempt.dispatched:
-            return self._report().refused(cause)
+            return self._with_retry(self._report().refused(cause), cause)
         landing = self._landing or self._new_landing(recovering=False)
         return self._roll_back(landing, cause)
 
@@ -79,6 +81,7 @@ class FileTransaction:
         self._prepared = next(facts(self._attempt.events, "prepared"))
         self._entries = evidence["entries"]
         if objection := self._objection(evidence):
+            self._prepared = {**self._prepared, "sequel": None}
             findings = Findings(recovered=True)
             findings.parked = dict.fromkeys(range(len(self._entries)), objection)
             if findings.parked:
@@ -102,7 +105,7 @@ class FileTransaction:
         return self._report().kept(self._entries, landing.findings)
 
     def _new_landing(self, *, recovering: bool) -> Landing:
-        restores = self._attempt.call["name"] != "apply"
+        restores = self._attempt.call["name"] in ("undo", "rollback", "resolve")
         return Landing(self._store, self._entries, recovering=recovering, restores=restores)
 
     def _roll_back(self, landing: Landing, cause: SurefootError) -> Settlement:
@@ -121,7 +124,18 @@ class FileTransaction:
                 self._entries[:] = beside_their_targets(self._entries)
             landing.roll_back()
             landing.clean_up(kept=False)
-        return self._report().not_kept(self._entries, landing.findings, cause)
+        return self._with_retry(
+            self._report().not_kept(self._entries, landing.findings, cause), cause
+        )
+
+    def _with_retry(self, settlement: Settlement, cause: SurefootError) -> Settlement:
+        """A sequel that was cut off is called again, since nobody else would ask for it."""
+        call = self._attempt.call
+        if "sequel_of" not in call or settlement.decision == "parked":
+            return settlement
+        if tuple(call["root"]) != self._site.identity or not self._site.may_write_for(call):
+            return settlement
+        return settlement._replace(sequel=decisions.retry(call, cause.code))
 
     def _observe_undispatched(self) -> Settlement:
         beside = [
@@ -135,7 +149,7 @@ class FileTransaction:
             with closing(self._store), suppress(OSError):
                 self._store.drop_undispatched(beside)
         cause = Refused("interrupted", "Its process died before it changed any file.")
-        return self._report().refused(cause, recovered=True)
+        return self._with_retry(self._report().refused(cause, recovered=True), cause)
 
     def _objection(self, evidence: Evidence) -> str | None:
         """Why this process may not even look at the files that the evidence names."""
@@ -202,5 +216,6 @@ class FileTransaction:
         attempt = self._attempt
         report = Report(attempt.id, attempt.call, command_records(attempt))
         report.prepared, report.written_at = self._prepared, self._written_at
+        report.root = self._site.identity
         report.dispatched_at = next((e.at for e in attempt.events if e.type == "dispatched"), 0)
         return report

@@ -47,6 +47,8 @@ class UndoRequest(Request):
             where = f" in {', '.join(self._paths)}" if self._paths else ""
             message = f"{what} nothing left to undo{where}. See `surefoot log`."
             raise Refused("nothing-to-undo", message)
+        for past, _ in chosen:  # so that this waits for a sequel, and then takes that back too
+            draft.rely_on(past.events[0].body.get("claims", ()))
         prepared = _take_back(self._site, draft, chosen, within, self._markers)
         sent, prepared["releases"] = self._outbox_of(chosen[0].past.id)
         if sent:
@@ -103,8 +105,9 @@ def _take_back(
         advice = "" if chosen[0].past.operation.open else _ADVICE  # a rollback takes no options
         raise Refused("changed-since", reversal.explain(advice), min(reversal.overlaps))
     uncaptured = {each["path"]: each for past, _ in chosen for each in past.unsaved()}
+    named = [each.past.id for each in chosen if "sequel_of" not in each.past.events[0].body] or ids
     details: Body = {
-        "undoes": ids[0],
+        "undoes": named[0],
         "undone": ids,
         "kept": [],
         "uncaptured": [*uncaptured.values()],
@@ -112,7 +115,7 @@ def _take_back(
     for past, _ in chosen:
         with closing(past):
             details["kept"] += past.strays()
-    reason = f"Undid {ids[0]}{f' and {len(ids) - 1} more' * (len(ids) > 1)}."
+    reason = f"Undid {named[0]}{f' and {len(named) - 1} more' * (len(named) > 1)}."
     if uncaptured:
         reason += " What was not saved is left as it is."
     if any(each.past.events[0].body.get("details", {}).get("late") for each in chosen):

@@ -131,7 +131,8 @@ class _FileWork:
         return sameness(scope_of(conversation, seen), (self._tool.name, self._arguments))
 
     def _steps(self, conversation: str, seen: int, *, may_start: bool) -> Steps[Outcome | None]:
-        occasion = Occasion(conversation, self._key(conversation, seen), lambda _: seen, may_start)
+        key = self._key(conversation, seen)
+        occasion = Occasion(conversation, conversation, key, lambda _: seen, may_start)
         reply = yield from self._tool._steps(self._arguments, occasion)
         if reply is NOT_STARTED:
             return None
@@ -147,7 +148,7 @@ class ActionWork:
 
     def perform(self, conversation: str, seen: int, *, may_start: bool = True) -> Steps[Outcome]:
         scope = scope_of(conversation, seen)
-        sent = yield from send(self._desk, self._call, scope, may_start=may_start)
+        sent = yield from send(self._desk, self._call, conversation, scope, may_start=may_start)
         if sent.error is None:
             return Outcome(self._value(sent.result, sent.replayed))
         self._raise_if_the_hosts(sent.error)

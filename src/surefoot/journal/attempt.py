@@ -34,6 +34,7 @@ class Attempt:
         self._waiting: list[Fact] = [] if history.events else [("called", call)]
         self.dispatched = any(event.type == "dispatched" for event in history.events)
         self._dispatch_in_doubt = False
+        self.sequel: Attempt | None = None  # once settled: what must follow, already called
 
     @classmethod
     def start(cls, journal: Journal, kind: str, call: Body, id_: str) -> "Attempt":
@@ -51,6 +52,8 @@ class Attempt:
     def end(self) -> None:
         settled = self.events[-1].type == "receipt" if self.events else not self._dispatch_in_doubt
         self.journal.writer.end(self.id, settled)
+        if self.sequel:
+            self.sequel.end()
 
     def note(self, name: str, body: Body) -> None:
         """Record something with the next commit."""
@@ -109,13 +112,19 @@ class Attempt:
 
     def settle(self, settlement: Settlement) -> Receipt:
         """T2. Its commit also overwrites whatever a failed T1 left in the write-ahead log."""
+        if settlement.sequel:
+            self.sequel = self.start(self.journal, self._history.kind, settlement.sequel, new_id())
+            self.sequel._dispatch_in_doubt = True
+        sequel = self.sequel
+
+        def work(connection: sqlite3.Connection) -> tuple[writing.Settled, list[Event]]:
+            settled = writing.settle(connection, self._history, self._waiting, settlement)
+            if sequel is None:
+                return settled, []
+            return settled, writing.append(connection, sequel._history, sequel._waiting, None)
+
         try:
-            settled = self.journal.database.write(
-                lambda connection: writing.settle(
-                    connection, self._history, self._waiting, settlement
-                ),
-                may_use_reserve=True,
-            )
+            settled, called = self.journal.database.write(work, may_use_reserve=True)
         except JournalFailure as failure:
             if not (self.dispatched or self._dispatch_in_doubt):
                 raise
@@ -124,6 +133,9 @@ class Attempt:
                 f"{failure} How {self.id} ended is not recorded, and it may have taken effect. "
                 "Run `surefoot recover` once the cause is fixed.",
             ) from failure
+        if sequel:
+            sequel.events += called
+            sequel._waiting = []
         return self._publish(settled)
 
     def record(

@@ -16,7 +16,7 @@ from surefoot.core.errors import Refused
 _SIGNALS = {_signal.SIGINT: "Ctrl-C", _signal.SIGTERM: "SIGTERM", _signal.SIGHUP: "SIGHUP"}
 _DEFAULTS = (_signal.SIG_DFL, _signal.default_int_handler)
 _received: list[int] = []
-_postponing: set[int] = set()
+_postponing: list[int] = []
 
 
 def _remember(number: int, frame: object) -> None:
@@ -29,12 +29,12 @@ def _in_main_thread() -> bool:
 
 @contextmanager
 def postponed() -> Iterator[None]:
-    """For a transaction that is itself the answer to a cancellation."""
-    _postponing.add(threading.get_ident())
+    """For a transaction that answers a cancellation, or completes one that is already kept."""
+    _postponing.append(threading.get_ident())
     try:
         yield
     finally:
-        _postponing.discard(threading.get_ident())
+        _postponing.remove(threading.get_ident())
 
 
 def check() -> None:

@@ -17,6 +17,7 @@ from surefoot.journal.reading import Snapshot
 
 # Set for every command that an operation runs: the ids of the operations that wait for it.
 WAITING_VARIABLE = "SUREFOOT_OPERATIONS"
+_SEQUEL_WAIT_SECONDS = 30  # recovery may be holding its lock
 
 
 class Contract(Protocol):
@@ -67,8 +68,13 @@ class Lifecycle:
         observers: Mapping[str, Callable[[Attempt], Settlement]],
         on_wait: Callable[[str], None],
         elsewhere: Elsewhere,
+        sequels: Callable[[Attempt], tuple[Contract, object]],
     ) -> None:
-        """`observers` settle each kind of operation from evidence, in the order given."""
+        """`observers` settle each kind of operation from evidence, in the order given.
+
+        `sequels` gives the contract and request for an attempt that another one's T2 has called.
+        """
+        self._sequels = sequels
         self._journal = journal
         self._observers = observers
         self._on_wait = on_wait
@@ -101,7 +107,9 @@ class Lifecycle:
         with cancellation.Deferred():
             attempt, snapshot = self.begin(kind, call, id_)
             try:
-                return self._run(attempt, contract(attempt), request, snapshot, wait)
+                receipt = self._run(attempt, contract(attempt), request, snapshot, wait)
+                self._carry_on(attempt)
+                return receipt
             finally:
                 attempt.end()
 
@@ -123,7 +131,7 @@ class Lifecycle:
         abandoned.sort(key=lambda each: ranks.get(each.kind, 0))
         self._recovering = threading.get_ident()
         try:
-            return [receipt for each in abandoned if (receipt := self._take_over(each))]
+            return [receipt for each in abandoned for receipt in self._take_over(each)]
         finally:
             self._recovering = None
 
@@ -143,6 +151,14 @@ class Lifecycle:
                 return receipt
             raise
         return attempt.settle(settlement)
+
+    def _carry_on(self, attempt: Attempt) -> list[Receipt]:
+        if (sequel := attempt.sequel) is None:
+            return []
+        with cancellation.postponed():
+            snapshot = self._journal.reader.snapshot()
+            receipt = self._run(sequel, *self._sequels(sequel), snapshot, _SEQUEL_WAIT_SECONDS)
+        return [receipt, *self._carry_on(sequel)]
 
     def _admit(self, contract: Contract, request: object, snapshot: Snapshot, wait: float) -> None:
         deadline = time.monotonic() + wait
@@ -195,7 +211,7 @@ class Lifecycle:
         is_running = self._journal.is_running
         return [each for each in snapshot.open if not each.needs_person and not is_running(each)]
 
-    def _take_over(self, operation: Operation) -> Receipt | None:
+    def _take_over(self, operation: Operation) -> list[Receipt]:
         # Read only now that the owner is known to be dead, so that nothing can follow.
         events = self._journal.reader.outline(operation.id)
         now = summarise(events) if events else None
@@ -205,7 +221,7 @@ class Lifecycle:
                 may_use_reserve=True,
             )
         if now is None or not now.open or now.needs_person:
-            return None
+            return []
         if now.kind not in self._observers:
             message = f"{now.id} is of a kind that this release does not know. Upgrade."
             raise Refused("newer-format", message)
@@ -214,4 +230,8 @@ class Lifecycle:
             # The owner may have died between writing T1 and flushing it. This commit flushes it.
             attempt.note("taken-over", {})
             attempt.commit()
-        return attempt.settle(self._observers[now.kind](attempt))
+        try:
+            return [attempt.settle(self._observers[now.kind](attempt)), *self._carry_on(attempt)]
+        finally:
+            if attempt.sequel:
+                attempt.sequel.end()

@@ -125,10 +125,19 @@ class Reader:
             yield from map(_intact, page)
             seq = page[-1][0]
 
-    def newest_receipts(self, limit: int | None, since_ns: int) -> list[Receipt]:
-        query = "SELECT * FROM events WHERE type = 'receipt' AND at >= ? ORDER BY seq DESC LIMIT ?"
-        rows = self._rows(query, (min(since_ns, _LAST_SEQ), -1 if limit is None else limit))
-        return [Receipt(_intact(row).body["line"]) for row in rows]
+    def newest_receipts(self, since_ns: int, until_ns: int) -> Iterator[Receipt]:
+        """A receipt's time never falls below that of the one before it."""
+        query = (
+            "SELECT * FROM events WHERE type = 'receipt' AND seq < ? AND at <= ?"
+            " ORDER BY seq DESC LIMIT ?"
+        )
+        before, count = _LAST_SEQ, 20
+        while page := self._rows(query, (before, until_ns, count)):
+            for event in map(_intact, page):
+                if event.at < since_ns:
+                    return
+                yield Receipt(event.body["line"])
+            before, count = page[-1][0], _PAGE
 
     def bundles(self, id_: str) -> list[bytes]:
         query = "SELECT bundle FROM events JOIN bundles USING (seq) WHERE operation = ?"

@@ -3,11 +3,12 @@
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from surefoot.core.errors import CorruptState
 from surefoot.core.events import Event, Fact, to_stored
-from surefoot.core.operations import Operation, Settlement, summarise
+from surefoot.core.operations import Operation, Settlement, recipe_intent, summarise
 from surefoot.core.resolver import resolve
 from surefoot.journal.reading import Reader
 from surefoot.receipts import chain
@@ -51,7 +52,10 @@ def settle(
     """T2: observation, outcome, decision and receipt, together or not at all."""
     _require_general(facts)
     previous_seq, previous_at, previous_hash = _last_receipt(connection)
-    line = chain.seal({**settlement.receipt, "id": history.id, "previous_hash": previous_hash})
+    fields = {**settlement.receipt, "id": history.id, "previous_hash": previous_hash}
+    if recipe := fields.get("recipe_key"):
+        fields["parent_hash"] = _last_hash_of(connection, recipe_intent(recipe))
+    line = chain.seal(fields)
     ending: list[Fact] = []
     if settlement.decision != "not-dispatched":
         ending.append(("observed", settlement.observation or {}))
@@ -136,6 +140,17 @@ def _last_receipt(connection: sqlite3.Connection) -> tuple[int, int, str | None]
         except (ValueError, TypeError):  # damaged: `receipts verify` shows the break
             return seq, 0, None
     return 0, 0, None
+
+
+def _last_hash_of(connection: sqlite3.Connection, intent: str) -> str | None:
+    query = (
+        "SELECT body FROM events WHERE seq = (SELECT max(events.seq) FROM operations"
+        " JOIN events ON operation = id WHERE intent = ? AND type = 'receipt')"
+    )
+    for (line,) in connection.execute(query, (intent,)).fetchall():
+        with suppress(ValueError, TypeError):  # damaged, as above
+            return chain.stated_hash(line)
+    return None
 
 
 def _numbered(history: History, facts: Sequence[Fact], seq: int, at: int) -> list[Event]:

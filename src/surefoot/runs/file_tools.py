@@ -21,7 +21,7 @@ _Line = Annotated[int, Meta(ge=1)]
 
 
 class Apply(Protocol):
-    def __call__(self, changes: Source, *, key: str) -> Receipt: ...
+    def __call__(self, changes: Source, key: str, conversation: str) -> Receipt: ...
 
 
 class _Read(Struct, forbid_unknown_fields=True):
@@ -92,7 +92,7 @@ class _Changing(Tool):
             return Reply(Answer(text, True), True)
         if not occasion.may_start and not results & {"alive", "finished"}:
             return NOT_STARTED
-        receipt = self._apply(self._source(arguments), key=occasion.key)
+        receipt = self._apply(self._source(arguments), occasion.key, occasion.conversation)
         if receipt.standing == "compensation_failed":
             raise _parked(receipt.id)
         return Reply(Answer(report(receipt), receipt.standing != "alive"), receipt.replayed)

@@ -112,12 +112,16 @@ class Run:
     def _calls(self, *, may_start: bool) -> Steps[list[ToolResult]]:
         transcript, results = self._transcript, []
         while transcript.open:
-            self._live()
+            conversation = self._live().call["details"]["conversation"]
             call = transcript.open[0]
             reply = Reply(Answer(f"There is no tool named {call.name!r}.", True))
             if call.name in transcript.asking.contracts:
                 occasion = Occasion(
-                    self._lineage, transcript.next_call_key, transcript.seen.__getitem__, may_start
+                    conversation,
+                    self._lineage,
+                    transcript.next_call_key,
+                    transcript.seen.__getitem__,
+                    may_start,
                 )
                 try:
                     reply = yield from self._tools[call.name]._steps(call.arguments, occasion)

@@ -27,6 +27,7 @@ Recovery = Literal["replay", "idempotent", "reconcile", "never"]
 class Occasion(NamedTuple):
     """Where a call stands in its conversation."""
 
+    conversation: str
     lineage: str  # shared with every fork
     key: str  # of this very call
     seen: Callable[[str], int]  # how many equal calls the model has seen take effect
@@ -104,7 +105,9 @@ class ActionTool(Tool):
         call = call_of(self._action, (), msgspec.structs.asdict(arguments))
         same = tagged_hash(encode((self.name, arguments)))
         scope = scope_of(occasion.lineage, occasion.seen(same))
-        sent = yield from send(self._desk, call, scope, may_start=occasion.may_start)
+        sent = yield from send(
+            self._desk, call, occasion.conversation, scope, may_start=occasion.may_start
+        )
         answer = answer_of(sent)
         took_effect = sent.outcome == "done" and self.recovery != "replay"
         return Reply(answer, sent.replayed, same if took_effect else None)
@@ -123,9 +126,11 @@ def call_of(action: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     return Call(action, *((action.__self__,) if inspect.ismethod(action) else ()), *args, **kwargs)
 
 
-def send(desk: Desk, call: Sendable, scope: str, *, may_start: bool) -> Steps[Sent]:
+def send(
+    desk: Desk, call: Sendable, conversation: str, scope: str, *, may_start: bool
+) -> Steps[Sent]:
     what = call if may_start else _NeverResent(call)
-    return Sending(desk, what, scope=scope, may_start=may_start).steps()
+    return Sending(desk, what, scope=scope, conversation=conversation, may_start=may_start).steps()
 
 
 class _NeverResent(Sendable):

@@ -1,0 +1,1 @@
+"""Questions about past receipts: which ones, and what keeps failing."""

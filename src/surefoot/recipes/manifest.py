@@ -1,0 +1,101 @@
+"""The manifest: what each recipe owns now. One sorted line each, so that git can merge it."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from surefoot.core.errors import Refused
+from surefoot.files.draft import Draft
+from surefoot.files.paths import fault_in
+
+MANIFEST = "surefoot-manifest.jsonl"
+NAME = re.compile(r"\w[\w.:@+-]{0,127}")  # of a recipe or a block
+NAME_RULE = "1 to 128 letters, digits or `_.:@+-`, starting with a letter, a digit or `_`"
+_FORMAT = 1
+_HEADER = "surefoot_manifest"
+_MARK = re.compile(r"(?:sha256|link):[0-9a-f]{64}")
+_decode = json.JSONDecoder().decode
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class Record(NamedTuple):
+    """A mark is `sha256:` and the hash of a content, or `link:` and that of a link's text."""
+
+    recipe: str
+    path: str
+    block: str  # empty for a whole file
+    generated: str  # the mark of what the generator gave
+    written: str  # and of what `--after` commands made of that
+    executable: bool
+
+    @property
+    def shown(self) -> str:
+        return f"{self.path}#{self.block}" if self.block else self.path
+
+
+def read(draft: Draft) -> list[Record]:
+    if (version := draft.version(MANIFEST)) is None:
+        return []
+    if version.kind != "file":
+        raise Refused("bad-manifest", f"{MANIFEST} is a {version.kind}. Move it away.", MANIFEST)
+    return parse(draft.read(version, MANIFEST))
+
+
+def write(draft: Draft, records: list[Record]) -> None:
+    if records:
+        draft.write(MANIFEST, render(records))
+    elif draft.version(MANIFEST):
+        draft.remove(MANIFEST)
+
+
+def parse(data: bytes) -> list[Record]:
+    records: dict[tuple[str, str, str], Record] = {}
+    for number, line in enumerate(data.decode("utf-8-sig", "surrogateescape").split("\n"), 1):
+        try:
+            if line.strip() and (record := _record(_decode(line))):
+                key = record.path, record.block, record.block and record.recipe
+                if records.setdefault(key, record) != record:
+                    raise ValueError(f"an earlier line also has {record.shown}")
+        except (ValueError, RecursionError) as error:
+            why = "it is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)
+            if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+                why = "a merge conflict is not resolved"
+            message = f"{MANIFEST}:{number}: {why}. Mend the line, or restore the file."
+            raise Refused("bad-manifest", message, MANIFEST) from None
+    return list(records.values())
+
+
+def render(records: Iterable[Record]) -> bytes:
+    lines = [_encode({_HEADER: _FORMAT})]
+    for record in sorted(records):
+        fields = {
+            "recipe": record.recipe,
+            "path": record.path,
+            "block": record.block,
+            "hash": record.written,
+            "generated": record.generated != record.written and record.generated,
+            "executable": record.executable,
+        }
+        lines.append(_encode({name: value for name, value in fields.items() if value}))
+    # A file name that is not UTF-8 has lone surrogates, which this writes as JSON escapes.
+    return "\n".join([*lines, ""]).encode(errors="backslashreplace")
+
+
+def _record(fields: Any) -> Record | None:
+    match fields:
+        case {"recipe": str(recipe), "path": str(path), "hash": str(written)}:
+            block, generated = fields.get("block", ""), fields.get("generated", written)
+            if not (isinstance(block, str) and isinstance(generated, str)):
+                raise ValueError('"block" and "generated" must be strings')
+            if not (_MARK.fullmatch(written) and (generated is written or _MARK.match(generated))):
+                raise ValueError("a hash must be `sha256:` or `link:` and 64 hex digits")
+            if fault := "is the manifest" if path == MANIFEST else fault_in(path, None):
+                raise ValueError(f"{path} {fault}")
+            return Record(recipe, path, block, generated, written, bool(fields.get("executable")))
+        case {"surefoot_manifest": int(version)} if version <= _FORMAT:
+            return None
+        case {"surefoot_manifest": int(version)}:
+            message = f"{MANIFEST} has format {version}; this release reads up to {_FORMAT}."
+            raise Refused("newer-format", f"{message} Upgrade.", MANIFEST)
+    raise ValueError('it needs the strings "recipe", "path" and "hash"')
