@@ -92,6 +92,7 @@ def test_a_whole_other_chain_or_a_wiped_workspace_shows(project, sealed, ours, o
 )
 def test_the_seal_covers_every_line_of_a_log_without_a_chain(sealed, ggen, how, kind):
     pinned = sealed(ggen)
+    assert list(ggen.chain.verify(**pinned).unproved) == ["tail"]
     ggen.alter(1, lambda *lines: how(ggen.rehashed, *lines))
     assert (ggen.chain.verify().ok, ggen.problem(**pinned)) == (True, (kind, SECOND, None))
 

@@ -29,7 +29,7 @@ _OUTPUT = "write this new file instead of standard output"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True, title="commands")
+    actions = parser.add_subparsers(required=True, title="commands")
 
     def add(name: str, summary: str) -> argparse.ArgumentParser:
         examples = [line for line in EXAMPLES.splitlines() if f"receipts {name}" in line]
@@ -41,6 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             formatter_class=parser.formatter_class,
             allow_abbrev=False,
         )
+        action.set_defaults(action=name)
         # With no default, or it would replace what was given before the sub-command.
         unset = argparse.SUPPRESS
         action.add_argument(

@@ -106,7 +106,9 @@ def verify_sealed(log: Log, folder: str, path: str, key: Ed25519PublicKey) -> Ve
         return verdict
     if problem := _difference(days, tally.days(), folder):  # a sealed line was once whole
         return verdict.failing(problem)
-    return replace(verdict, sealed=sealed, after_seal=verdict.receipts - sealed)
+    after = verdict.receipts - sealed
+    unproved = {name: text for name, text in verdict.unproved.items() if after or name == "tail"}
+    return replace(verdict, sealed=sealed, after_seal=after, unproved=unproved)
 
 
 def _difference(sealed: list[_Day], found: list[_Day], folder: str) -> Problem | None:
