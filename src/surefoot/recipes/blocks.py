@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from surefoot.core.errors import Refused
@@ -13,26 +12,35 @@ from surefoot.recipes.sources import mark_of
 _BOM = b"\xef\xbb\xbf"
 
 
-@dataclass(frozen=True)
 class Block:
-    """Lines that a recipe keeps between two markers, in a file that is otherwise yours."""
+    """Lines that a recipe keeps between two markers, in a file that is otherwise yours.
 
-    path: str | os.PathLike[str]
-    name: str
-    text: str
-    _: KW_ONLY
-    comment: str = "# {}"
-    """A marker's line, with `{}` for its words."""
-    after: str | None = None
-    """A new block goes below the one line that contains this; by default at the end."""
+    `comment` is a marker's line, with `{}` for its words. A new block goes below the one line that
+    contains `after`, or else at the end.
+    """
 
-    def __post_init__(self) -> None:
-        if not NAME.fullmatch(self.name):
-            raise ValueError(f"a block's name is {NAME_RULE}, not {self.name!r}")
-        if not re.fullmatch(r"[^\r\n]*(?<!\w)\{\}(?!\w)[^\r\n]*", self.comment):
+    __slots__ = ("after", "comment", "name", "path", "text")
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        name: str,
+        text: str,
+        *,
+        comment: str = "# {}",
+        after: str | None = None,
+    ) -> None:
+        if not NAME.fullmatch(name):
+            raise ValueError(f"a block's name is {NAME_RULE}, not {name!r}")
+        if not re.fullmatch(r"[^\r\n]*\{\}[^\r\n]*", comment):
             raise ValueError('comment must be one line that holds {}, such as "<!-- {} -->"')
-        if re.search(r"(BEGIN|END) surefoot \[", self.text) or self.after == "":
+        if re.search(r"(BEGIN|END) surefoot \[", text) or after == "":
             raise ValueError("a block cannot hold a marker, and `after` cannot be empty")
+        self.path = os.fspath(path)
+        self.name = name
+        self.text = text
+        self.comment = comment
+        self.after = after
 
 
 class Span(NamedTuple):
@@ -45,7 +53,7 @@ class Span(NamedTuple):
 
 
 def text_of(block: Block) -> bytes:
-    text = encoded(block.text, None, os.fspath(block.path)).replace(b"\r\n", b"\n")
+    text = encoded(block.text, None, block.path).replace(b"\r\n", b"\n")
     return text if text.endswith(b"\n") or not text else text + b"\n"
 
 

@@ -14,7 +14,7 @@ NAME = re.compile(r"\w[\w.:@+-]{0,127}")  # of a recipe or a block
 NAME_RULE = "1 to 128 letters, digits or `_.:@+-`, starting with a letter, a digit or `_`"
 _FORMAT = 1
 _HEADER = "surefoot_manifest"
-_MARK = re.compile(r"(?:sha256|link):[0-9a-f]{64}")
+_MARK = re.compile(r"(?:sha256|link):[0-9a-f]{64}").fullmatch
 _decode = json.JSONDecoder().decode
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -83,19 +83,20 @@ def render(records: Iterable[Record]) -> bytes:
 
 
 def _record(fields: Any) -> Record | None:
-    match fields:
-        case {"recipe": str(recipe), "path": str(path), "hash": str(written)}:
-            block, generated = fields.get("block", ""), fields.get("generated", written)
-            if not (isinstance(block, str) and isinstance(generated, str)):
-                raise ValueError('"block" and "generated" must be strings')
-            if not (_MARK.fullmatch(written) and (generated is written or _MARK.match(generated))):
-                raise ValueError("a hash must be `sha256:` or `link:` and 64 hex digits")
-            if fault := "is the manifest" if path == MANIFEST else fault_in(path, None):
-                raise ValueError(f"{path} {fault}")
-            return Record(recipe, path, block, generated, written, bool(fields.get("executable")))
-        case {"surefoot_manifest": int(version)} if version <= _FORMAT:
-            return None
-        case {"surefoot_manifest": int(version)}:
-            message = f"{MANIFEST} has format {version}; this release reads up to {_FORMAT}."
+    if not isinstance(fields, dict):
+        raise ValueError("it is not a JSON object")
+    if _HEADER in fields:
+        if fields[_HEADER] != _FORMAT:
+            message = f"{MANIFEST} has format {fields[_HEADER]}; this release reads {_FORMAT}."
             raise Refused("newer-format", f"{message} Upgrade.", MANIFEST)
-    raise ValueError('it needs the strings "recipe", "path" and "hash"')
+        return None
+    get: Any = fields.get
+    recipe, path, block, written = get("recipe"), get("path"), get("block", ""), get("hash")
+    generated = get("generated", written)
+    if not (type(recipe) is type(path) is type(block) is type(written) is type(generated) is str):
+        raise ValueError('it needs the strings "recipe", "path" and "hash"')
+    if not (_MARK(written) and (generated is written or _MARK(generated))):
+        raise ValueError("a hash must be `sha256:` or `link:` and 64 hex digits")
+    if fault := "is the manifest" if path == MANIFEST else fault_in(path, None):
+        raise ValueError(f"{path} {fault}")
+    return Record(recipe, path, block, generated, written, bool(get("executable")))

@@ -110,7 +110,7 @@ class Reconciliation:
     def _plan_blocks(self, inject: Iterable[Block]) -> None:
         wanted: dict[tuple[str, str], Block] = {}
         for block in inject:
-            host = self._draft.locate(os.fspath(block.path))
+            host = self._draft.locate(block.path)
             if (host, block.name) in wanted:
                 message = f"Two blocks in {host} are named {block.name}. Rename one."
                 raise Refused("duplicate-output", message, host)

@@ -84,7 +84,7 @@ class SyncRequest(Request):
             finally:
                 draft.rely_on(result.found)
         inputs = self._inputs(result.targets)
-        is_recorded = set(result.records) == set(result.owned)
+        is_recorded = sorted(result.records) == sorted(result.owned)
         if self._asked is None:
             if not is_recorded:
                 others = [each for each in everything if each.recipe != self._recipe]
@@ -121,7 +121,7 @@ class SyncRequest(Request):
                 )
 
     def _inputs(self, targets: Mapping[str, Output]) -> list[str]:
-        named = [f"{os.fspath(each.path)}#{each.name}" for each in self._inject]
+        named = [f"{each.path}#{each.name}" for each in self._inject]
         if not isinstance(self._source, str):
             return sorted([*self._source, *named])
         real, root = os.path.realpath(self._source), self._site.root
@@ -144,7 +144,7 @@ class SyncRequest(Request):
         for name, sentence in _SENTENCES.items():
             reason += f" {sentence}: {len(details[name]):,}." if name in details else ""
         given = [(each.name, each.mark) for each in outputs]
-        given += [(f"{os.fspath(e.path)}#{e.name}", mark_of(text_of(e))) for e in self._inject]
+        given += [(f"{e.path}#{e.name}", mark_of(text_of(e))) for e in self._inject]
         steps = [(n, v) for v, names in result.verdicts.items() if v != "skip" for n in names]
         before = [(each.path, result.found[each.path]) for each in result.owned if not each.block]
         files = (each.path for each in result.records if not each.block)
