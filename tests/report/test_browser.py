@@ -79,17 +79,18 @@ def test_users_text_stays_text(page, history):
     assert page.locator("img, b, i").count() == 0 and page.locator("script").count() == 2
 
 
-def test_the_policy_stops_markup_and_loads(browser, history):
-    with closing(browser.new_page()) as page:
-        page.goto(history.url)
-        with pytest.raises(Exception, match="TrustedHTML"):
-            page.evaluate("document.body.innerHTML = '<b>'")
-        violated = """() => new Promise((resolve) => {
-            addEventListener("securitypolicyviolation", (event) =>
-                event.blockedURI === "data" && resolve(event.effectiveDirective));
-            new Image().src = "data:,";
-        })"""
-        assert page.evaluate(violated) == "img-src"
+def test_the_policy_stops_markup_and_loads(tab, history):
+    tab.goto(history.url)
+    with pytest.raises(Exception, match="TrustedHTML"):
+        tab.evaluate("document.body.innerHTML = '<b>'")
+    violated = """() => new Promise((resolve) => {
+        addEventListener("securitypolicyviolation", (event) =>
+            event.blockedURI === "data" && resolve(event.effectiveDirective));
+        setTimeout(resolve, 20000);
+        new Image().src = "data:,";
+    })"""
+    assert tab.evaluate(violated) == "img-src"
+    tab.goto("about:blank")  # so that its complaints reach no other test
 
 
 def test_by_keyboard_alone(page, history):

@@ -85,7 +85,7 @@ def test_private_text_is_followed_to_where_it_went(project, ws):
     script = '. ./.env; echo "it is $PASSWORD" | tee copy; echo B=1 >> .env'
     ws.run(["sh", "-c", script], checks=["cat .env"])
     page = page_of(project)
-    assert "hunter" not in page and "+it is [left out]" in page and "B=1" in page
+    assert "hunter" not in page and "+it is [left out]" in page and '"[left out]\\nB=1"' in page
 
 
 def test_a_source_is_still_shown_after_a_build_copied_it(project):
@@ -136,6 +136,16 @@ def test_actions_appear_without_what_is_sealed(project, ws, home):
     assert [row["id"] for row in data["rows"] if "later" in row] == [unknown.value.id]
 
 
+def test_a_sync_names_its_recipe(project, ws):
+    ws.sync("client", {"api.py": "generated\n", "api.key": "hunter\n"})
+    data = data_of(project)
+    assert [(row["name"], row["facts"]["recipe"]) for row in data["rows"]] == [
+        ("manifest", "client"),
+        ("sync", "client"),
+    ]
+    assert "+generated" in str(data) and "hunter" not in str(data)
+
+
 def test_what_needs_a_person_is_shown_however_old(project):
     parked = project.apply(write("a", "ours\n"), checks=["echo theirs > a; false"])
     newest = project.apply(write("b", "b\n"))
@@ -161,7 +171,7 @@ def test_what_is_cut_is_said(project, monkeypatch):
     output = newest["commands"][0]["output"]
     assert len(output) < 6100 and "left out" in output and output.endswith("\n9000")
     assert (cut["id"], data["without_detail"]) == (older.id, 1) and "left out" in cut["cut"]
-    assert "diff" not in cut["files"][0] and "output" not in cut["commands"][0]
+    assert cut["files"] == [] and "output" not in cut["commands"][0]
 
 
 def test_a_diff_that_gc_took(project, ws):

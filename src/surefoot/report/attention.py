@@ -13,7 +13,7 @@ _LOOK = ("show {id}", "See what it did")
 _DOCTOR = ("doctor", "List all damage")
 _FILES: _Steps = (
     _LOOK,
-    ("resolve {id} --keep --why TEXT", "Accept the files as they are"),
+    ("resolve {id} --keep --why TEXT", "Accept what is there"),
     ("resolve {id} --restore --why TEXT", "Force the state before"),
     ("resolve {id} --finish --why TEXT", "Force the state after"),
 )

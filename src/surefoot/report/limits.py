@@ -6,7 +6,7 @@ DIFF_LINES = 300  # of one file
 OPERATION_DIFF_LINES = 1500
 LINE_CHARACTERS = 500
 TEXT_CHARACTERS = 6000  # of a command, its output, a reason or a prompt
-PAGE_CHARACTERS = 16_000_000  # of all diffs and output; the newest operations come first
+PAGE_CHARACTERS = 16_000_000  # of all paths, diffs and output; the newest come first
 SECRET_BYTES = 64 * 1024  # of one operation's private files, read to mask their lines elsewhere
 
 STATED = (
@@ -14,6 +14,6 @@ STATED = (
     f"For each file: {DIFF_LINES} lines of diff, each of {LINE_CHARACTERS} characters. "
     f"Files over {FILE_BYTES >> 20} MiB are not compared.",
     f"For each output, reason and prompt: {TEXT_CHARACTERS:,} characters, from its start and end.",
-    f"For the page: {PAGE_CHARACTERS // 10**6} million characters of diffs and output, "
+    f"For the page: {PAGE_CHARACTERS // 10**6} million characters of paths, diffs and output, "
     "newest first.",
 )

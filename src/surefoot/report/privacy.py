@@ -10,8 +10,9 @@ _SHORTEST_SECRET = 8
 _ASSIGNMENT = re.compile("[=:]")
 # The refusals that quote a file or a patch. Their path is as the caller spelt it, from some folder
 # and through links, so it cannot tell whether the file is ignored.
-_QUOTING = ("no-match", "bad-input", "truncated", "encoding")
-_QUOTATIONS = re.compile(r"""("old" does not match\.)|b?['"].*['"]""", re.DOTALL)
+_QUOTING = ("no-match", "several-matches", "bad-block", "bad-input", "truncated", "encoding")
+# From the first quotation to the end of the last. The names of an edit's fields are not one.
+_QUOTATIONS = re.compile(r"""("(?:old|new|all)")|b?['"].*['"]""", re.DOTALL)
 
 
 def unquoted(reason: str, code: str | None) -> str:

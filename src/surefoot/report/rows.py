@@ -40,7 +40,8 @@ def of_receipt(fields: Body, call: Body, secrets: Collection[str], *, with_outpu
     if label == "kept" and name in ("approve", "deny", "reveal"):
         label = "recorded"
     reason = safe(unquoted(fields["reason"], metadata.get("code")))
-    facts = {"recipe": fields["recipe_key"]} | {key: metadata.get(key) for key in _FACTS}
+    facts = {"recipe": fields["recipe_key"] or metadata.get("recipe")}
+    facts |= {key: metadata.get(key) for key in _FACTS}
     return {
         "id": fields["id"],
         "at": fields["finished_at"],

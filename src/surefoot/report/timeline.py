@@ -18,7 +18,7 @@ from surefoot.files.views import describe_corrupt, ignore_rules
 from surefoot.report import diffs, limits, rows
 from surefoot.report.privacy import hidden_paths
 
-_PAGE_FULL = "Diffs and output of this operation are left out, to keep the page small."
+_PAGE_FULL = "Its files, diffs and output are left out, to keep the page small."
 _RULES_GONE = "No diff. The ignore rules of that time are no longer saved."
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)  # altered, checksum and all
 
@@ -93,14 +93,13 @@ class Timeline:
         row = rows.of_receipt(fields, past.events[0].body, secrets, with_output=has_room)
         withheld = _RULES_GONE if past.id in self._rules_unknown else None
         changed = diffs.changed(entries)
-        row["files"] = diffs.listed(
-            changed, past.content, hidden, secrets, withheld if has_room else "No diff here."
-        )
+        listed = changed if has_room else []
+        row["files"] = diffs.listed(listed, past.content, hidden, secrets, withheld)
         row["more_files"] = len(changed) - len(row["files"])
         if not has_room and (changed or row["commands"]):
             row["cut"] = _PAGE_FULL
             self.without_detail += 1
-        self._room -= sum(len(file.get("diff", "")) for file in row["files"])
+        self._room -= sum(len(str(each)) for file in row["files"] for each in file.values())
         self._room -= sum(len(command["output"]) for command in row["commands"])
         if by := past.events[-1].body.get("by"):
             row["later"] = {"tag": "settled", "text": f"Settled by {by}: {past.operation.result}."}

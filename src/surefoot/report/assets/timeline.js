@@ -142,7 +142,7 @@ function showTimeline() {
   }
   if (report.without_detail) {
     const text = `To keep this page small, ${counted(report.without_detail, "older operation")} ` +
-      "came without diffs and output. See each with `surefoot show ID`.";
+      "came without files, diffs and output. See each with `surefoot show ID`.";
     byId("rows").before(make("p.note", prose(text)));
   }
   byId("search").addEventListener("input", ({ target }) => {
