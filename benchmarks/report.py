@@ -5,7 +5,7 @@ operations 10 actions, 5 refusals, 2 failed checks with 100 lines of output, and
 
 Writing is the whole command. Its baseline is `log -n 0 --json`, which only reads and prints the
 same receipts. Each time in Chromium runs from the request to the frame that shows the result. The
-search is the first after opening, which is the slowest, for a word in one diff among the oldest.
+search is the first after opening, which is the slowest, for a word that only old diffs have.
 """
 
 import statistics
@@ -33,7 +33,7 @@ _TIMED = f"""async (word) => {{
         work();
         await {_PAINTED};
         times.push((performance.now() - started) / 1000);
-        if (work === expand && !document.querySelector(".added").textContent.includes(word)) {{
+        if (work === expand && !document.querySelector(".diff").textContent.includes(word)) {{
             throw new Error("the search did not find its diff");
         }}
     }}
@@ -101,7 +101,7 @@ def ten_thousand(folder):
     pages = ((large, "mark1x"), (small, f"mark{OPERATIONS - FEW + 1}x"))
     with chromium() as browser:
         rounds = [[_look(browser, *page) for page in pages] for _ in range(9)]
-    for index, name in enumerate(("open", "first search", "expand", "search matching most rows")):
+    for index, name in enumerate(("open", "first search", "expand", "broad search")):
         times = (statistics.median(each[which][index] for each in rounds) for which in (0, 1))
         report(f"{name}, against {FEW} operations", *times, at_most=10)
 
