@@ -36,6 +36,7 @@ for _module in pkgutil.walk_packages(surefoot.__path__, "surefoot."):
     if not _module.name.startswith(_SLOW_TO_LOAD):
         importlib.import_module(_module.name)
 importlib.import_module("msgspec")
+importlib.import_module("encodings.utf_8_sig")
 
 
 class Call(NamedTuple):

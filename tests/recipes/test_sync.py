@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import json
 import os
@@ -275,3 +276,13 @@ def test_an_undo_waits_for_the_manifest(project, ws, generator):
             assert run.finish().code == 0
             undoing.join()
     assert project.tree() == {}
+
+
+def test_a_receipt_that_could_not_be_filed_is_filed_once_with_the_next(project, ws, generator):
+    ws.sync("api", generator.make(FIRST))
+    with project.traced("sync", "api", "--from", generator.make(SECOND)) as run:
+        run.until(lambda call: call.name == "pwrite" and "/receipts/" in call.paths[0])
+        run.fail(errno.EIO)
+        assert run.finish().code == 0
+    verdict = surefoot.ReceiptChain(project.state / "receipts").verify()
+    assert (verdict.ok, verdict.receipts) == (True, 4)

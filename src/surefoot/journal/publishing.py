@@ -98,9 +98,13 @@ class Publisher:
         count = 0
         for receipt in receipts:
             line = receipt.body["line"] + b"\n"
-            if day(receipt.at) != self._day:
-                self._enter_file(day(receipt.at), line)
-            write_all(self._fd, line, self._size)
+            try:
+                if day(receipt.at) != self._day:
+                    self._enter_file(day(receipt.at), line)
+                write_all(self._fd, line, self._size)
+            except OSError:
+                self._leave_file()  # so that the next one looks where the files really end
+                raise
             self._size, self._seq, count = self._size + len(line), receipt.seq, count + 1
         return count
 
