@@ -77,6 +77,15 @@ def test_ignored_files_stay_out(project, git, monkeypatch):
     assert "hunter" not in page and ("+public" in page) == (git != "not installed")
 
 
+def test_an_ignored_file_that_a_check_printed_stays_out(project):
+    subprocess.run(["git", "init", "-q"], cwd=project.root, check=True)
+    project.lay({".gitignore": "local.yml\n", "conf/local.yml": "token: first-secret\n"})
+    project.lay({".env": "KEY=second-secret\n"})
+    project.apply(write("a", ""), checks=["cat conf/local.yml .env; echo ordinary output"])
+    (row,) = [row for row in data_of(project)["rows"] if row["commands"]]
+    assert row["commands"][0]["output"].split("\n")[:3] == [*["[left out]"] * 2, "ordinary output"]
+
+
 def test_private_text_is_followed_to_where_it_went(project, ws):
     project.lay({".env": "PASSWORD='hunter2-hunter2'\n", "b.key": "hunter3\nx\n"})
     project.apply(move("b.key", "moved"))
@@ -108,7 +117,9 @@ def test_every_version_of_the_rules_counts_at_little_cost(project, monkeypatch):
     monkeypatch.setenv("PATH", str(spy.parent))
     page = page_of(project)
     assert "hunter" not in page and "+public" in page
-    assert calls.read_text().count("check-ignore") == 4  # the present, and three kinds of past
+    assert (
+        calls.read_text().count("check-ignore") == 5
+    )  # twice the present, and three kinds of past
 
 
 def test_actions_appear_without_what_is_sealed(project, ws, home):

@@ -47,6 +47,12 @@ def tracked_files(root: str) -> list[str]:
     return _paths(_git(root, *place, "ls-files", "-z", "--recurse-submodules")[1])
 
 
+def ignored_files(root: str) -> list[str]:
+    """Not those in ignored folders."""
+    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return [path for path in _paths(_git(root, *listing)[1]) if not path.endswith("/")]
+
+
 def private_among(
     root: str, paths: Iterable[str], other_rules: Iterable[Mapping[str, bytes]] = ()
 ) -> set[str]:

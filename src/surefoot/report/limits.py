@@ -7,7 +7,7 @@ OPERATION_DIFF_LINES = 1500
 LINE_CHARACTERS = 500
 TEXT_CHARACTERS = 6000  # of a command, its output, a reason or a prompt
 PAGE_CHARACTERS = 16_000_000  # of all paths, diffs and output; the newest come first
-SECRET_BYTES = 64 * 1024  # of one operation's private files, read to mask their lines elsewhere
+SECRET_BYTES = 64 * 1024  # of one operation's private files, and of those on disk, to mask
 
 STATED = (
     f"For each operation: {FILES} files and {OPERATION_DIFF_LINES:,} lines of diff.",

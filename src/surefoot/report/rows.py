@@ -24,16 +24,24 @@ _VERDICTS = {
 # Named one by one, so that nothing new in a receipt's metadata gets onto a page unseen.
 _FACTS = (
     *("code", "action", "risk", "agent", "tool", "conversation", "key", "who", "choice", "why"),
-    *("subject", "undoes", "resolves", "replay_of", "held_by", "finding", "guarantee"),
+    *("subject", "undoes", "resolves", "replay_of", "held_by", "finding", "guarantee", "sync"),
 )
 _NAMED_FILES = 3
 
 
-def of_receipt(fields: Body, call: Body, secrets: Collection[str], *, with_output: bool) -> Body:
-    """`fields` are a receipt's, and `call` is the first event of its operation."""
+def of_receipt(
+    fields: Body, call: Body, secrets: Collection[str], in_output: Collection[str] | None
+) -> Body:
+    """`fields` are a receipt's, and `call` is the first event of its operation.
+
+    `in_output` has more secrets to mask in what commands printed; None leaves all of that out.
+    """
 
     def safe(text: str) -> str:
         return shortened(masked(text, secrets))
+
+    def printed(text: str) -> str:
+        return safe(masked(unstyled(text), in_output)) if text and in_output is not None else ""
 
     metadata, name = fields["metadata"], fields["operation"]
     label, group = _VERDICTS[fields["standing"] or fields.get("outcome") or "unknown"]
@@ -60,7 +68,7 @@ def of_receipt(fields: Body, call: Body, secrets: Collection[str], *, with_outpu
                 "status": command["status"],
                 "code": command["exit_code"],
                 "ms": command["duration_ms"],
-                "output": safe(unstyled(command["output"])) if with_output else "",
+                "output": printed(command["output"]),
             }
             for command in fields["commands"]
         ],

@@ -17,6 +17,7 @@ from surefoot.files.site import Site
 from surefoot.files.views import describe_corrupt, ignore_rules
 from surefoot.report import diffs, limits, rows
 from surefoot.report.privacy import hidden_paths
+from surefoot.report.secrets import present_secrets
 
 _PAGE_FULL = "Its files, diffs and output are left out, to keep the page small."
 _RULES_GONE = "No diff. The ignore rules of that time are no longer saved."
@@ -38,6 +39,7 @@ class Timeline:
         self._rules: dict[tuple[str, bytes], None] = {}
         self._rules_unknown: set[str] = set()
         self._undone_by: dict[str, str] = {}
+        self._present_secrets = present_secrets(site.root)
         try:
             for past in self._chosen(limit, since_ns):
                 self._survey(past)
@@ -90,7 +92,8 @@ class Timeline:
             return rows.of_corrupt(self.corrupt[-1], iso(at) if at else "")
         fields, entries, has_room = receipt.to_dict(), past.entries(), self._room > 0
         secrets = diffs.secrets_of(entries, past.content, hidden) if hidden else []
-        row = rows.of_receipt(fields, past.events[0].body, secrets, with_output=has_room)
+        in_output = self._present_secrets if has_room else None
+        row = rows.of_receipt(fields, past.events[0].body, secrets, in_output)
         withheld = _RULES_GONE if past.id in self._rules_unknown else None
         changed = diffs.changed(entries)
         listed = changed if has_room else []
