@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from surefoot.files.changes import Change, Create, Delete, Edit, Move, Write
     from surefoot.files.examining import Diagnosis
     from surefoot.history.counting import Stats
+    from surefoot.receipts.sealing import Seal
+    from surefoot.receipts.standing import RecipeStanding
     from surefoot.receipts.verifying import Verification
     from surefoot.recipes.blocks import Block
     from surefoot.runs.conversation import Conversation
@@ -67,10 +69,12 @@ __all__ = [
     "OutcomeUnknown",
     "Receipt",
     "ReceiptChain",
+    "RecipeStanding",
     "Refused",
     "Rejected",
     "ResultUnavailable",
     "Run",
+    "Seal",
     "Sent",
     "Stats",
     "SurefootError",
@@ -114,6 +118,8 @@ _HOMES = {
     "core.views": ("Operation",),
     "files.changes": ("Change", "Create", "Delete", "Edit", "Move", "Write"),
     "files.examining": ("Diagnosis",),
+    "receipts.sealing": ("Seal",),
+    "receipts.standing": ("RecipeStanding",),
     "receipts.verifying": ("Verification",),
     "recipes.blocks": ("Block",),
     "history.counting": ("Stats",),

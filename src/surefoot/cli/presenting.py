@@ -7,23 +7,15 @@ from typing import TYPE_CHECKING
 
 from surefoot.cli import codes
 from surefoot.cli.terminal import Terminal, block, inline
-from surefoot.core.receipt import SUMMARIES, CommandRecord, Receipt
+from surefoot.core.receipt import SUMMARIES, CommandRecord, Receipt, label_of
 from surefoot.workspace import Workspace
 
 if TYPE_CHECKING:
     from surefoot.core.views import Operation
 
-_LABELS = {
-    "alive": ("kept", "green"),
-    "refused": ("refused", "yellow"),
-    "compensated": ("rolled back", "yellow"),
-    "build_broken": ("build broken", "yellow"),
-    "compensation_failed": ("parked", "red"),
-    "done": ("done", "green"),
-    "not-sent": ("not sent", "yellow"),
-    "rejected": ("rejected", "yellow"),
-    "partial": ("partial", "red"),
-    "unknown": ("unknown", "red"),
+_COLOURS = {
+    **dict.fromkeys(("alive", "done"), "green"),
+    **dict.fromkeys(("compensation_failed", "partial", "unknown"), "red"),
 }
 _MARKS = {"created": ("A", "green"), "modified": ("M", "cyan"), "deleted": ("D", "red")}
 _OF_OUTPUTS = {
@@ -40,10 +32,9 @@ def open_workspace(options: argparse.Namespace, terminal: Terminal) -> Workspace
 
 
 def label(terminal: Terminal, receipt: Receipt, width: int = 0) -> str:
-    text, colour = _LABELS[receipt.standing or receipt.outcome or "unknown"]
-    if receipt.standing == "alive" and receipt.operation in ("approve", "deny", "reveal"):
-        text = "recorded"
-    return terminal.paint(colour, text.ljust(width))
+    verdict = receipt.standing or receipt.outcome or "unknown"
+    text = label_of(verdict, receipt.operation)
+    return terminal.paint(_COLOURS.get(verdict, "yellow"), text.ljust(width))
 
 
 def conclude(terminal: Terminal, receipt: Receipt) -> int:
@@ -51,7 +42,7 @@ def conclude(terminal: Terminal, receipt: Receipt) -> int:
     terminal.has_acted = True
     if not (terminal.as_json or receipt.replayed):
         for each in receipt.metadata.get("recovered_first", ()):
-            ending = _LABELS.get(each["standing"], ("settled",))[0]
+            ending = label_of(each["standing"] or "settled")
             terminal.say(f"First recovered {inline(each['id'])}, which is now {ending}.")
     if receipt.replayed:
         terminal.warn(

@@ -19,6 +19,21 @@ SUMMARIES = {
     "partial": "PARTIAL_ALIVE",
 }
 
+_LABELS = {
+    "alive": "kept",
+    "compensated": "rolled back",
+    "build_broken": "build broken",
+    "compensation_failed": "parked",
+    "not-sent": "not sent",
+}
+
+
+def label_of(verdict: str, operation: str = "") -> str:
+    """A standing or an outcome, in words."""
+    if verdict == "alive" and operation in ("approve", "deny", "reveal"):
+        return "recorded"
+    return _LABELS.get(verdict, verdict)
+
 
 class CommandRecord(TypedDict):
     """One run of a `before`, `after`, `build` or `check` command."""

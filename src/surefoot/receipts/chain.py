@@ -31,8 +31,11 @@ def tagged_hash(data: bytes) -> str:
 
 def file_set_hash(contents: Iterable[tuple[str, str | None]]) -> str:
     """Over paths and the hex digests of their contents, None for an absent file."""
-    pairs = sorted([(os.fsencode(path), digest or "absent") for path, digest in contents])
-    return tagged_hash(b"\n".join([b"%s:%s" % (path, digest.encode()) for path, digest in pairs]))
+    pairs = [(path, digest or "absent") for path, digest in contents]
+    # By bytes. Only a name that is not UTF-8 sorts differently as text.
+    is_ascii = "".join([path for path, _ in pairs]).isascii()
+    pairs.sort(key=None if is_ascii else lambda pair: os.fsencode(pair[0]))
+    return tagged_hash(os.fsencode("\n".join(map(":".join, pairs))))
 
 
 def seal(fields: Body) -> bytes:

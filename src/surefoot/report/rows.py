@@ -3,23 +3,18 @@
 from collections.abc import Collection
 
 from surefoot.core.events import Body
+from surefoot.core.receipt import label_of
 from surefoot.core.views import Operation
 from surefoot.report import limits
 from surefoot.report.privacy import masked, unquoted
 from surefoot.report.text import inline, shortened, unstyled
 
-# The label, and the group by which the page plots and filters.
-_VERDICTS = {
-    "alive": ("kept", "good"),
-    "refused": ("refused", "refused"),
-    "compensated": ("rolled back", "failed"),
-    "build_broken": ("build broken", "failed"),
-    "compensation_failed": ("parked", "open"),
-    "done": ("done", "good"),
-    "not-sent": ("not sent", "refused"),
-    "rejected": ("rejected", "failed"),
-    "partial": ("partial", "open"),
-    "unknown": ("unknown", "open"),
+# By which the page plots and filters.
+_GROUPS = {
+    **dict.fromkeys(("alive", "done"), "good"),
+    **dict.fromkeys(("refused", "not-sent"), "refused"),
+    **dict.fromkeys(("compensated", "build_broken", "rejected"), "failed"),
+    **dict.fromkeys(("compensation_failed", "partial", "unknown"), "open"),
 }
 # Named one by one, so that nothing new in a receipt's metadata gets onto a page unseen.
 _FACTS = (
@@ -44,9 +39,7 @@ def of_receipt(
         return safe(masked(unstyled(text), in_output)) if text and in_output is not None else ""
 
     metadata, name = fields["metadata"], fields["operation"]
-    label, group = _VERDICTS[fields["standing"] or fields.get("outcome") or "unknown"]
-    if label == "kept" and name in ("approve", "deny", "reveal"):
-        label = "recorded"
+    verdict = fields["standing"] or fields.get("outcome") or "unknown"
     reason = safe(unquoted(fields["reason"], metadata.get("code")))
     facts = {"recipe": fields["recipe_key"] or metadata.get("recipe")}
     facts |= {key: metadata.get(key) for key in _FACTS}
@@ -54,8 +47,8 @@ def of_receipt(
         "id": fields["id"],
         "at": fields["finished_at"],
         "name": name,
-        "label": label,
-        "group": group,
+        "label": label_of(verdict, name),
+        "group": _GROUPS[verdict],
         "title": inline(_title(fields, reason)[: limits.LINE_CHARACTERS]),
         "reason": reason,
         "prompt": safe(call.get("prompt", "")),
