@@ -26,9 +26,6 @@ class ReceiptChain:
     def __init__(self, folder: _Path) -> None:
         self._folder = location.real_folder(os.fspath(folder))
         self._journal: Journal | None = None
-        if not day_files(self._folder):
-            message = f"{folder} holds no receipt files (*.jsonl)."
-            raise Refused("no-receipts", message, self._folder)
 
     @classmethod
     def _of(cls, journal: Journal) -> Self:
@@ -46,7 +43,7 @@ class ReceiptChain:
         from surefoot.vault import signing
 
         key = signing.public_key(os.fspath(public_key))
-        return verify_sealed(self._log(), self._folder, os.fspath(seal), key)
+        return verify_sealed(self._log(may_be_empty=True), self._folder, os.fspath(seal), key)
 
     def standing(self, recipe: str) -> RecipeStanding:
         """Whether each run of the recipe found its files as the last one left them."""
@@ -80,5 +77,10 @@ class ReceiptChain:
 
         return ocel.json_lines(records) if format == "ocel" else table.csv_lines(records())
 
-    def _log(self) -> Log:
-        return log_of(self._journal) if self._journal else Log(lines.as_they_stand(self._folder))
+    def _log(self, may_be_empty: bool = False) -> Log:
+        if self._journal:
+            return log_of(self._journal)
+        if not may_be_empty and not any(map(os.path.getsize, day_files(self._folder))):
+            message = f"{self._folder} holds no receipts (*.jsonl)."
+            raise Refused("no-receipts", message, self._folder)
+        return Log(lines.as_they_stand(self._folder))

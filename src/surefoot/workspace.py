@@ -461,6 +461,7 @@ class Workspace:
         self, id_: str | None, paths: Iterable[PathLike], scope: Scope | None, markers: bool
     ) -> Request:
         from surefoot.files.undoing import UndoRequest
+        from surefoot.recipes import manifest
 
         if isinstance(paths, str):
             raise TypeError("paths must be a list of paths, not one string")
@@ -471,7 +472,8 @@ class Workspace:
             from surefoot.capture.calls import Calls
 
             Calls(self._journal, self.root).close_all()
-        return UndoRequest(site, id_, listed, scope, markers, partial(outbox_of, site))
+        mergers = {manifest.MANIFEST: manifest.merge}
+        return UndoRequest(site, id_, listed, scope, markers, partial(outbox_of, site), mergers)
 
     def _in_full(self, operation: Operation) -> Operation:
         if operation.name in _ABOUT_FILES:

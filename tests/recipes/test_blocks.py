@@ -28,7 +28,8 @@ def test_an_edit_inside_a_block_is_not_overwritten_but_a_formatters_is(project, 
     project.lay({"app.py": HOST})
     ws.sync("api", {}, inject=routes("one"), after=["sed -i s/one/ONE/ app.py"])
     assert ws.preview_sync("api", {}, inject=routes("one")) == b""
-    assert ws.sync("api", {}, inject=routes("two")).standing == "alive"
+    ws.sync("api", {"new": ""}, inject=routes("one"), after=["sed -i s/ONE/One/ app.py"])
+    assert ws.sync("api", {}, inject=routes("two"), on_stale="prune").standing == "alive"
     project.lay({"app.py": WITH % "mine\n"})
     for inject in (routes("two"), routes("three"), []):
         receipt = ws.sync("api", {}, inject=inject, on_stale="prune")
@@ -58,6 +59,7 @@ def test_recipes_share_a_host_but_never_one_that_is_generated(project, ws):
         ("no anchor\n", "no-match"),
         (HOST * 2, "several-matches"),
         (WITH.partition("%s")[0], "bad-block"),
+        (WITH.replace("# BEGIN", "mine() # BEGIN"), "bad-block"),
         (WITH * 2, "bad-block"),
         (HOST.encode("utf-16"), "encoding"),
         ("import os  # caf\xe9\n".encode("latin-1"), "encoding"),

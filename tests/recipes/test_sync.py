@@ -6,6 +6,7 @@ import shutil
 import threading
 
 import pytest
+from harness.bench import scratch
 from harness.checking import hash_on_disk
 from harness.tracing import swap_of
 from project import Project, wait_for
@@ -172,7 +173,7 @@ def test_one_path_has_one_output_and_one_owner(project, ws):
     for generated in ({"real/x": "1"}, {"real/x": "2"}):
         receipt = ws.sync("other", generated, on_edit="overwrite")
         assert refusal(receipt) == ("owned-by-another", "real/x")
-    for path in (MANIFEST, ".git/config"):
+    for path in (MANIFEST, f"{MANIFEST}/x", ".git/config"):
         assert refusal(ws.sync("api", {path: ""}))[0] == "off-limits"
     assert refusal(ws.sync("api", {"../x": ""}))[0] == "outside"
 
@@ -286,3 +287,58 @@ def test_a_receipt_that_could_not_be_filed_is_filed_once_with_the_next(project, 
         assert run.finish().code == 0
     verdict = surefoot.ReceiptChain(project.state / "receipts").verify()
     assert (verdict.ok, verdict.receipts) == (True, 4)
+
+
+@pytest.fixture(params=["inside", "on another mount"])
+def anywhere(request, project, home, monkeypatch):
+    with scratch("/dev/shm") as folder:
+        if request.param != "inside":
+            monkeypatch.setenv("SUREFOOT_STATE", f"{folder}/state")
+        with project.open() as workspace:
+            yield workspace
+
+
+def test_a_failed_sync_puts_back_what_its_formatter_did_to_a_preserved_edit(project, anywhere):
+    ws = anywhere
+    ws.sync("api", FIRST)
+    before = project.tree() | project.lay({"pkg/b.py": "mine\n"})
+    terms = {"on_edit": "preserve", "after": ["echo formatted >pkg/b.py"]}
+    assert ws.sync("api", SECOND, **terms, checks=["false"]).standing == "compensated"
+    assert project.tree() == before
+    assert ws.sync("api", SECOND, **terms).standing == "alive"
+    assert refusal(ws.sync("api", SECOND)) == ("hand-edited", "pkg/b.py")
+
+
+def test_a_skipped_output_that_changed_meanwhile_is_a_conflict(project, ws):
+    ws.sync("api", FIRST)
+    receipt = ws.sync("api", SECOND, checks=["echo more >>pkg/b.py; false"])
+    assert (receipt.files, receipt.metadata["conflicts"]) == (["a.py", "c.py"], ["pkg/b.py"])
+    assert receipt.post_run_hash == hash_on_disk(project, receipt.files)
+
+
+def test_its_own_earlier_output_is_no_hand_edit(project, ws):
+    ws.sync("api", FIRST, after=["echo formatted >>a.py"])
+    ws.sync("api", SECOND)
+    ws.undo(paths=["a.py"])
+    assert ws.sync("api", SECOND).standing == "alive" and outputs(project) == SECOND
+
+
+def test_recipes_are_undone_in_any_order(project, ws):
+    project.lay({"adopted": ""})
+    first, second = ws.sync("a", {"adopted": ""}), ws.sync("b", {"b": ""})
+    assert ws.undo(first.id).metadata["undoes"] == first.id and owned(project) == [("b", "b")]
+    assert ws.undo(second.id).standing == "alive" and project.tree() == {"adopted": ""}
+    ws.sync("a", {"adopted": ""})
+    assert ws.chain.standing("a").status == "unbroken"
+
+
+def test_a_link_or_folder_in_an_outputs_place_is_a_hand_edit(project, ws):
+    ws.sync("api", {"a": "1", "b": "1"})
+    for name in "ab":
+        (project / name).unlink()
+    (project / "a").symlink_to("mine")
+    before = project.lay({"mine": "mine", "b/x": "mine"}) | {"a": "-> mine"}
+    receipt = ws.sync("api", {"a": "2", "b": "2"})
+    assert receipt.metadata["paths"] == ["a", "b"] and ws.log(1, paths=["b"]) == [receipt]
+    assert ws.sync("api", {"a": "2", "b": "2"}, on_edit="preserve").standing == "alive"
+    assert outputs(project) == before

@@ -109,18 +109,17 @@ def _print_stats(options: argparse.Namespace, terminal: Terminal) -> int:
     if terminal.as_json:
         terminal.document(asdict(stats))
         return codes.DONE
-    counts = "".join(f", {count:,} {name}" for name, count in stats.standings.items())
-    terminal.say(
-        f"Receipts: {stats.receipts:,}{counts}.{'' if stats.failures else ' None failed.'}"
-    )
+    counts = ", ".join(f"{name} {count:,}" for name, count in stats.standings.items())
+    terminal.say(f"{stats.receipts:,} in all{counts and ': '}{counts}")
+    terminal.say(f"\n{'failed':>6} of {'tried':<6} cause" if stats.failures else "None failed.")
     shown = stats.failures[: options.limit or None]
     for each in shown:
         often = terminal.paint("red", f"{each['failed']:>6,} of {each['of']:<6,}")
         terminal.say(f"{often} {inline(each['cause'])}: {inline(each['what'])}")
         lines = [f"last {_when(each['last_at'])}, {each['last']}"]
-        lines += [f"{count:,} with {path}" for path, count in each["paths"].items()]
+        lines += [f"{path} was involved in {count:,}" for path, count in each["paths"].items()]
         for line in lines:
-            terminal.say(terminal.paint("dim", f"{'':19}{inline(line)}"))
+            terminal.say(terminal.paint("dim", f"{'':17}{inline(line)}"))
     if len(shown) < len(stats.failures):
         terminal.say(f"... and {len(stats.failures) - len(shown):,} more causes; -n 0 lists all.")
     return codes.DONE

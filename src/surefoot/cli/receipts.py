@@ -69,6 +69,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    if getattr(options, "output", None) == "-":
+        options.output = None
     for name in ("dir", "seal", "public_key", "key", "output"):
         if (path := getattr(options, name, None)) is not None:
             setattr(options, name, os.path.join(options.start, path).removeprefix("./"))

@@ -72,6 +72,8 @@ def choose(site: Site, id_: str | None, scope: Scope | None, within: Sequence[st
             if (entries := _left_to_undo(past, within, undone)) is not None:
                 chosen.append(Chosen(past, entries))
                 group = group or _group(past, scope)
+            elif chosen and group == (_PAIR, past.id):  # only its sequel changed anything
+                chosen.append(Chosen(past, []))
             if (not group and (chosen or is_named)) or group == (_PAIR, past.id):
                 break
         elif scope == "turn" and chosen and group and _group(past, "conversation") == group[:1]:

@@ -41,6 +41,7 @@ class Landing:
         self._recovering = recovering
         self._swapper = Swapper(store, may_split_links=restores)
         self._displaced: set[int] = set()  # slots whose file has been in the workspace
+        self._idle = [index for index, entry in enumerate(entries) if not entry.changes]
         self.findings = Findings(recovered=recovering)
 
     def write(self) -> None:
@@ -87,8 +88,9 @@ class Landing:
 
     def roll_back(self) -> None:
         findings, everything = self.findings, range(len(self._entries))
+        amended = [index for index in self._idle if self._entries[index].changes]
         # The owner knows which files it never reached. Recovery has only the disk to go by.
-        written = everything if self._recovering else sorted(self._swapper.touched)
+        written = everything if self._recovering else sorted({*self._swapper.touched, *amended})
         findings.conflicts = {
             index: cause_of(fault)
             for index, fault in self._swapper.faults.items()

@@ -31,6 +31,13 @@ def digest(fd: int, size: int) -> str:
     return running.hexdigest()
 
 
+def digest_at(folder: int, name: str) -> str | None:
+    """Of a file of any size, or of a link's text."""
+    size = os.stat(name, dir_fd=folder, follow_symlinks=False).st_size
+    found = look(folder, name, Version("file", "", size, 0))
+    return found and found.sha256
+
+
 def link_version(text: bytes) -> Version:
     return Version("link", sha256(text).hexdigest(), len(text), LINK_MODE)
 

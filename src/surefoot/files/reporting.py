@@ -67,6 +67,7 @@ class Report:
         self._commands = commands
         self.prepared: Body = {}
         self.root = (0, 0)
+        self.moved: list[str] = []  # skipped outputs that are no longer as the sync found them
         self.dispatched_at = 0
         self.written_at = 0
 
@@ -150,7 +151,9 @@ class Report:
         files = [(index, entry) for index, entry in enumerate(entries) if not entry.is_folder]
         ours = [(index, entry) for index, entry in files if index not in findings.conflicts]
         recipe = self.prepared.get("recipe")
-        skipped = recipe["skipped"] if recipe else {}
+        skipped = dict(recipe["skipped"]) if recipe else {}
+        for path in self.moved:
+            del skipped[path]
         before = skipped | {entry.path: _digest(entry.before) for _, entry in ours}
         fields["files"] = sorted(before)
         fields["pre_run_hash"] = file_set_hash(before.items())
@@ -167,7 +170,7 @@ class Report:
                 {"path": entry.path, "as_given": entry.shown, "change": change_of(entry)}
                 for _, entry in files
             ],
-            "conflicts": [entries[index].path for index in sorted(findings.conflicts)],
+            "conflicts": [entries[i].path for i in sorted(findings.conflicts)] + self.moved,
             "guarantee": findings.guarantee,
             "kept": [
                 *metadata.get("kept", ()),

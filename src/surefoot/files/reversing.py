@@ -1,7 +1,7 @@
 """Plans the way back to earlier versions in a draft, merging with what was done since."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from surefoot.core import limits
@@ -13,6 +13,8 @@ from surefoot.files.history import Past
 from surefoot.files.site import Site
 from surefoot.files.versions import Version
 
+# By path: merges now, after and before by its own format. Absent is empty; None is an overlap.
+Mergers = Mapping[str, Callable[[bytes, bytes, bytes], bytes | None]]
 _SHOWN_PATHS, _SHOWN_LINES = 5, 40
 
 
@@ -57,10 +59,11 @@ def _within_our_rights(version: Version | None) -> Version | None:
 class Reversal:
     """Takes operations back in a draft, newest first, merging with what was done since."""
 
-    def __init__(self, site: Site, draft: Draft) -> None:
+    def __init__(self, site: Site, draft: Draft, mergers: Mergers) -> None:
+        self._mergers = mergers
         self._site = site
         self._draft = draft
-        self._merged: list[tuple[str, Version, bytes]] = []
+        self._merged: list[tuple[str, Version | None, bytes]] = []
         self.overlaps: dict[str, bytes] = {}  # with conflict markers, if it is text
 
     def take_back(self, past: Past, entries: list[Entry]) -> None:
@@ -98,8 +101,21 @@ class Reversal:
             return before
         if before and after and _content(before) == _content(after):  # only its mode had changed
             return now._replace(mode=before.mode) if now and now.kind == "file" else present
+        if entry.path in self._mergers and all(not v or v.kind == "file" for v in (now, before)):
+            return self._merge_by_format(past, entry.path, now, after, before)
         self._merge(past, entry.path, now, after, before)
         return present
+
+    def _merge_by_format(
+        self, past: Past, path: str, now: Version | None, *earlier: Version | None
+    ) -> Version | None:
+        texts = (b"".join(past.content(each, path)) if each else b"" for each in earlier)
+        merged = self._mergers[path](self._draft.read(now, path) if now else b"", *texts)
+        if merged is None:
+            self.overlaps[path] = b""
+        elif merged:
+            self._merged.append((path, now, merged))
+        return None if merged == b"" else now
 
     def _merge(self, past: Past, path: str, *versions: Version | None) -> None:
         files = [v for v in versions if v and v.kind == "file" and v.size <= limits.EDIT_BYTES]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 
 from surefoot.commands.recording import CommandKind, command_records, run_recorded
@@ -14,6 +14,7 @@ from surefoot.files import decisions
 from surefoot.files.claims import Claims
 from surefoot.files.evidence import PROTOCOL, Entry, Evidence, read_evidence
 from surefoot.files.landing import Landing
+from surefoot.files.looking import digest_at
 from surefoot.files.paths import fault_in
 from surefoot.files.preparing import Preparation
 from surefoot.files.reporting import Findings, Report, as_cause
@@ -37,6 +38,7 @@ class FileTransaction:
         self._entries: list[Entry] = []
         self._landing: Landing | None = None
         self._written_at = 0
+        self._others_had_time = False  # to write, since the plan was made
 
     def prepare(self, request: Request, snapshot: Snapshot) -> None:
         if request.refusal:
@@ -58,6 +60,7 @@ class FileTransaction:
             landing.write()
             self._written_at = time.time_ns()
             if self._prepared["evidence"]["checked"]:
+                self._others_had_time = True
                 self._run_after(self._commands.after)
                 self._run("build", self._commands.build)
                 self._run("check", self._commands.checks)
@@ -86,7 +89,7 @@ class FileTransaction:
             findings.parked = dict.fromkeys(range(len(self._entries)), objection)
             if findings.parked:
                 return self._report().not_kept(self._entries, findings, None)
-        landing = self._new_landing(recovering=True)
+        landing, self._others_had_time = self._new_landing(recovering=True), True
         aborted = self._attempt.notes("aborted")
         had_turned_back = bool(aborted) or self._store.is_marked_aborted()
         if decisions.direction(evidence["checked"], had_turned_back) == "backward":
@@ -217,5 +220,19 @@ class FileTransaction:
         report = Report(attempt.id, attempt.call, command_records(attempt))
         report.prepared, report.written_at = self._prepared, self._written_at
         report.root = self._site.identity
+        if "recipe" in self._prepared and self._others_had_time:
+            report.moved = self._moved(self._prepared["recipe"]["skipped"])
         report.dispatched_at = next((e.at for e in attempt.events if e.type == "dispatched"), 0)
         return report
+
+    def _moved(self, skipped: Mapping[str, str]) -> list[str]:
+        """The files that a sync left alone, and that somebody else has changed since."""
+        moved = []
+        with closing(self._store):
+            for path, digest in skipped.items():
+                found = None
+                with suppress(OSError):
+                    if not fault_in(path, self._site.state_inside):
+                        found = digest_at(*self._store.tree.parent(path))
+                moved += [path] * (found != digest)
+        return moved

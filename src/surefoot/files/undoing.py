@@ -11,7 +11,7 @@ from surefoot.files.choosing import Chosen, Scope, choose
 from surefoot.files.draft import Draft
 from surefoot.files.history import Past
 from surefoot.files.requests import Request
-from surefoot.files.reversing import Reversal
+from surefoot.files.reversing import Mergers, Reversal
 from surefoot.files.site import Site
 from surefoot.journal import cancellation
 
@@ -29,6 +29,7 @@ class UndoRequest(Request):
         scope: Scope | None,
         markers: bool,
         outbox_of: OutboxOf,
+        mergers: Mergers,
     ) -> None:
         super().__init__({"name": "undo"})
         self._site = site
@@ -37,6 +38,7 @@ class UndoRequest(Request):
         self._scope = scope
         self._markers = markers
         self._outbox_of = outbox_of
+        self._mergers = mergers
 
     def plan(self, draft: Draft) -> Body:
         within = [draft.locate_folder_or_file(path) for path in self._paths]
@@ -49,7 +51,9 @@ class UndoRequest(Request):
             raise Refused("nothing-to-undo", message)
         for past, _ in chosen:  # so that this waits for a sequel, and then takes that back too
             draft.rely_on(past.events[0].body.get("claims", ()))
-        prepared = _take_back(self._site, draft, chosen, within, self._markers)
+        prepared = _take_back(
+            Reversal(self._site, draft, self._mergers), chosen, within, self._markers
+        )
         sent, prepared["releases"] = self._outbox_of(chosen[0].past.id)
         if sent:
             prepared["details"]["sent"] = sent
@@ -82,7 +86,9 @@ class RollbackRequest(Request):
 
     def plan(self, draft: Draft) -> Body:
         past = Past(self._site, self._id)
-        return _take_back(self._site, draft, [Chosen(past, past.trusted_entries())], [], False)
+        return _take_back(
+            Reversal(self._site, draft, {}), [Chosen(past, past.trusted_entries())], [], False
+        )
 
 
 def roll_back(site: Site, id_: str, perform: Callable[[Body, Request, float], Receipt]) -> Receipt:
@@ -95,10 +101,8 @@ def roll_back(site: Site, id_: str, perform: Callable[[Body, Request, float], Re
         return perform(request.call, request, _WAIT_SECONDS)
 
 
-def _take_back(
-    site: Site, draft: Draft, chosen: list[Chosen], within: list[str], markers: bool
-) -> Body:
-    reversal, ids = Reversal(site, draft), [each.past.id for each in chosen]
+def _take_back(reversal: Reversal, chosen: list[Chosen], within: list[str], markers: bool) -> Body:
+    ids = [each.past.id for each in chosen]
     for past, entries in chosen:
         reversal.take_back(past, entries)
     if reversal.overlaps and not markers:

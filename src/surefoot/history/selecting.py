@@ -34,22 +34,26 @@ def select(site: Site, filters: Filters) -> Iterator[Receipt]:
 
 
 def paths_of(receipt: Receipt) -> list[str]:
-    """What it changed or tried to, or else the path that it was refused for."""
+    """What it changed or tried to, or else the paths that it was refused for."""
     metadata = receipt.metadata
     changes = metadata.get("changes", ())
     paths = [each["path"] for each in changes if each["change"] != "unchanged"]
-    return paths or ([metadata["path"]] if metadata.get("path") else [])
+    return paths or metadata.get("paths") or ([metadata["path"]] if metadata.get("path") else [])
 
 
 def _tests(filters: Filters, within: list[str]) -> Iterator[Callable[[Receipt], bool]]:
     if (recipe := filters.recipe) is not None:
-        yield lambda receipt: receipt.recipe == recipe
+        yield lambda receipt: receipt.recipe == recipe or _is_failed_advance(receipt, recipe)
     if (standing := filters.standing) is not None:
         yield lambda receipt: standing in (receipt.standing, receipt.outcome)
     if (start := filters.conversation) is not None:
         yield lambda receipt: receipt.metadata.get("conversation", "\0").startswith(start)
     if within:
         yield lambda receipt: any(is_under(path, w) for path in paths_of(receipt) for w in within)
+
+
+def _is_failed_advance(receipt: Receipt, recipe: str) -> bool:
+    return receipt.standing != "alive" and receipt.metadata.get("recipe") == recipe
 
 
 def _from_root(site: Site, path: str) -> str:

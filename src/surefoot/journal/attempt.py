@@ -114,6 +114,7 @@ class Attempt:
         """T2. Its commit also overwrites whatever a failed T1 left in the write-ahead log."""
         if settlement.sequel:
             self.sequel = self.start(self.journal, self._history.kind, settlement.sequel, new_id())
+            # A commit that fails may yet have called it, and then it too is left to recovery.
             self.sequel._dispatch_in_doubt = True
         sequel = self.sequel
 

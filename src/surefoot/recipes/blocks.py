@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from surefoot.core.errors import Refused
 from surefoot.files.inputs.editing import check_text_fits, encoded
-from surefoot.recipes.manifest import NAME, NAME_RULE
+from surefoot.recipes.manifest import NAME, NAME_RULE, Record
 from surefoot.recipes.sources import mark_of
 
 _BOM = b"\xef\xbb\xbf"
@@ -57,18 +57,22 @@ def text_of(block: Block) -> bytes:
     return text if text.endswith(b"\n") or not text else text + b"\n"
 
 
-def find(data: bytes, recipe: str, name: str, path: str) -> Span | None:
+def find(data: bytes, record: Record) -> Span | None:
+    path = record.path
     if b"\0" in data:
         raise Refused("encoding", f"{path} is binary or UTF-16, so it cannot hold a block.", path)
-    first, second = (_words(word, recipe, name).encode() for word in ("BEGIN", "END"))
-    counts = data.count(first), data.count(second)
-    if counts == (0, 0):
+    words = [_words(word, record).encode() for word in ("BEGIN", "END")]
+    counts, markers = [data.count(each) for each in words], _markers(record)
+    if counts == [0, 0]:
         return None
-    if counts == (1, 1):
-        span = Span(*_line_at(data, data.index(first)), *_line_at(data, data.index(second)))
-        if span.text_start <= span.text_end:
-            return span
-    message = f"{path} must have `{first.decode()}` once, and `{second.decode()}` once below it."
+    if counts == [1, 1]:
+        first, second = (_line_at(data, data.index(each)) for each in words)
+        # A formatter may move spaces. Anything else on those lines is somebody's text.
+        found = [b"".join(data[start:end].split()) for start, end in (first, second)]
+        if first < second and found == [b"".join(each.split()) for each in markers]:
+            return Span(*first, *second)
+    first_line, second_line = (each.decode().strip() for each in markers)
+    message = f"{path} must have the line `{first_line}` once, and `{second_line}` once below it."
     raise Refused("bad-block", f"{message} Mend the markers.", path)
 
 
@@ -76,27 +80,29 @@ def mark_in(data: bytes, span: Span) -> str:
     return mark_of(data[span.text_start : span.text_end].replace(b"\r\n", b"\n"))
 
 
-def with_block(data: bytes, recipe: str, block: Block, path: str) -> bytes:
+def with_block(data: bytes, span: Span | None, block: Block, record: Record) -> bytes:
+    path, (first, second) = record.path, _markers(record)
     ending = b"\r\n" if data.partition(b"\n")[0].endswith(b"\r") else b"\n"
-    text = text_of(block).replace(b"\n", ending)
-    first, second = (
-        encoded(block.comment.replace("{}", _words(word, recipe, block.name), 1), None, path)
-        for word in ("BEGIN", "END")
-    )
-    check_text_fits(data, [text, first], path)
-    if span := find(data, recipe, block.name, path):
-        return data[: span.text_start] + text + data[span.text_end :]
+    lines = first + ending + text_of(block).replace(b"\n", ending) + second + ending
+    check_text_fits(data, [lines], path)
+    if span:
+        return data[: span.start] + lines + data[span.end :]
     at = _place_for(data, block, path)
     above = data[:at] if data[:at] in (b"", _BOM) or data[at - 1] == 10 else data[:at] + ending
-    return above + first + ending + text + second + ending + data[at:]
+    return above + lines + data[at:]
 
 
 def without_block(data: bytes, span: Span) -> bytes:
     return data[: span.start] + data[span.end :]
 
 
-def _words(word: str, recipe: str, name: str) -> str:
-    return f"{word} surefoot [{recipe}/{name}]"
+def _words(word: str, record: Record) -> str:
+    return f"{word} surefoot [{record.recipe}/{record.block}]"
+
+
+def _markers(record: Record) -> list[bytes]:
+    lines = (record.comment.replace("{}", _words(word, record), 1) for word in ("BEGIN", "END"))
+    return [encoded(line, None, record.path) for line in lines]
 
 
 def _line_at(data: bytes, at: int) -> tuple[int, int]:

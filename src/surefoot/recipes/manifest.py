@@ -28,6 +28,7 @@ class Record(NamedTuple):
     generated: str  # the mark of what the generator gave
     written: str  # and of what `--after` commands made of that
     executable: bool
+    comment: str = ""  # a block's marker lines
 
     @property
     def shown(self) -> str:
@@ -49,14 +50,27 @@ def write(draft: Draft, records: list[Record]) -> None:
         draft.remove(MANIFEST)
 
 
+def merge(now: bytes, left: bytes, wanted: bytes) -> bytes | None:
+    """Takes back the change from `wanted` to `left`, record by record. None if later work overlaps.
+
+    No records is no file, and that is the empty string.
+    """
+    present, after, before = (set(parse(each)) for each in (now, left, wanted))
+    if not after - before <= present:
+        return None
+    records = (present - (after - before)) | (before - after)
+    if len({_key(each) for each in records}) < len(records):
+        return None
+    return render(records) if records else b""
+
+
 def parse(data: bytes) -> list[Record]:
     records: dict[tuple[str, str, str], Record] = {}
     for number, line in enumerate(data.decode("utf-8-sig", "surrogateescape").split("\n"), 1):
         try:
-            if line.strip() and (record := _record(_decode(line))):
-                key = record.path, record.block, record.block and record.recipe
-                if records.setdefault(key, record) != record:
-                    raise ValueError(f"an earlier line also has {record.shown}")
+            record = _record(_decode(line)) if line.strip() else None
+            if record and records.setdefault(_key(record), record) != record:
+                raise ValueError(f"an earlier line also has {record.shown}")
         except (ValueError, RecursionError) as error:
             why = "it is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)
             if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
@@ -76,10 +90,15 @@ def render(records: Iterable[Record]) -> bytes:
             "hash": record.written,
             "generated": record.generated != record.written and record.generated,
             "executable": record.executable,
+            "comment": record.comment,
         }
         lines.append(_encode({name: value for name, value in fields.items() if value}))
     # A file name that is not UTF-8 has lone surrogates, which this writes as JSON escapes.
     return "\n".join([*lines, ""]).encode(errors="backslashreplace")
+
+
+def _key(record: Record) -> tuple[str, str, str]:
+    return record.path, record.block, record.block and record.recipe
 
 
 def _record(fields: Any) -> Record | None:
@@ -92,11 +111,11 @@ def _record(fields: Any) -> Record | None:
         return None
     get: Any = fields.get
     recipe, path, block, written = get("recipe"), get("path"), get("block", ""), get("hash")
-    generated = get("generated", written)
+    generated, comment = get("generated", written), str(get("comment", ""))
     if not (type(recipe) is type(path) is type(block) is type(written) is type(generated) is str):
         raise ValueError('it needs the strings "recipe", "path" and "hash"')
     if not (_MARK(written) and (generated is written or _MARK(generated))):
         raise ValueError("a hash must be `sha256:` or `link:` and 64 hex digits")
     if fault := "is the manifest" if path == MANIFEST else fault_in(path, None):
         raise ValueError(f"{path} {fault}")
-    return Record(recipe, path, block, generated, written, bool(get("executable")))
+    return Record(recipe, path, block, generated, written, bool(get("executable")), comment)

@@ -2,12 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import cache
 
 from surefoot.core.errors import Refused
 from surefoot.files.draft import Draft
 from surefoot.files.evidence import leaf
 from surefoot.files.inputs.targets import existing
+from surefoot.files.paths import is_under
 from surefoot.files.tree import Tree
 from surefoot.recipes import blocks, sources
 from surefoot.recipes.blocks import Block
@@ -20,8 +22,15 @@ _SHOWN = 5
 
 class Reconciliation:
     def __init__(
-        self, draft: Draft, tree: Tree, recipe: str, manifest: Sequence[Record], policy: Policy
+        self,
+        draft: Draft,
+        tree: Tree,
+        recipe: str,
+        manifest: Sequence[Record],
+        policy: Policy,
+        written_lately: Callable[[], Container[tuple[str, str]]],
     ) -> None:
+        self._written_lately = cache(written_lately)
         self._draft = draft
         self._tree = tree
         self._recipe = recipe
@@ -32,6 +41,7 @@ class Reconciliation:
         self._files = {each.path: each for each in self.owned if not each.block}
         self._blocks = {(each.path, each.block): each for each in self.owned if each.block}
         self.targets: dict[str, Output] = {}
+        self.hosts: set[str] = set()  # of blocks
         self.records: list[Record] = []  # what the recipe owns afterwards
         self.verdicts: defaultdict[Verdict, list[str]] = defaultdict(list)
         self.found: dict[str, str | None] = {}  # the marks of whole files, before any change
@@ -40,7 +50,10 @@ class Reconciliation:
     def plan(self, outputs: Sequence[Output], inject: Iterable[Block], start: str, to: str) -> None:
         self._clear_links_in_the_way(outputs, os.path.join(start, to))
         for output in outputs:
-            self._claim(self._locate(to + output.name, output), output)
+            self._claim(
+                self._locate(output.name if output.name[:1] == "/" else to + output.name, output),
+                output,
+            )
         # First, so that a file can take the place of a folder, and the reverse.
         for path in sorted(self._files.keys() - self.targets.keys()):
             self._plan_stale_file(self._files.pop(path))
@@ -64,8 +77,7 @@ class Reconciliation:
             if seen := sources.mark_at(*self._tree.parent(target)):
                 self.found[target] = seen[0]
         except OSError:
-            marks = output.mark, self._files[target].written if target in self._files else ""
-            if not any(mark.startswith("link:") for mark in marks):
+            if target not in self._files and not output.mark.startswith("link:"):
                 return self._draft.locate(name)
         return target
 
@@ -73,7 +85,7 @@ class Reconciliation:
         if (first := self.targets.setdefault(target, output)) is not output:
             message = f"The outputs {first.name} and {output.name} are both {target}. Drop one."
             raise Refused("duplicate-output", message, target)
-        if target == MANIFEST:
+        if target.startswith(MANIFEST) and is_under(target, MANIFEST):
             raise Refused("off-limits", f"{MANIFEST} is the manifest, not an output.", target)
         if target in self._others:
             raise _owned_by(self._others[target])
@@ -84,23 +96,32 @@ class Reconciliation:
         keeps_mode = output.executable == bool(record and record.executable)
         verdict = decide(output.mark, record, found, self._policy)
         if verdict != "skip" or not keeps_mode:
-            found = self._look(target)
-            verdict = decide(output.mark, record, found, self._policy)
+            # A folder counts as an edit, unless pruning has removed it.
+            found = self._look(target) or (self._draft.version(target) and "folder")
+            verdict = self._decide(output.mark, record, found, target)
         executable = None if keeps_mode and found else output.executable
         if verdict in ("write", "overwrite"):
             sources.write(self._draft, target, output, executable)
         elif verdict == "skip" and not keeps_mode:
             self._draft.place(target, existing(self._draft, target, target), executable=executable)
-        elif found and (record or verdict == "skip"):
+        elif found and found != "folder" and (record or verdict == "skip"):
             self.skipped[target] = found
         fresh = Record(self._recipe, target, "", output.mark, output.mark, output.executable)
         self._conclude(verdict, fresh, record, found)
 
     def _plan_stale_file(self, record: Record) -> None:
-        verdict = decide(None, record, self._look(record.path), self._policy)
+        verdict = self._decide(None, record, self._look(record.path), record.path)
         if verdict == "prune":
             self._draft.remove(record.path, prune=True)
         self.verdicts[verdict].append(record.path)
+
+    def _decide(
+        self, generated: str | None, record: Record | None, found: str | None, shown: str
+    ) -> Verdict:
+        is_strange = found and found not in (generated, record and record.written)
+        if found and is_strange and (shown, found) in self._written_lately():
+            record = Record(self._recipe, shown, "", "", found, False)
+        return decide(generated, record, found, self._policy)
 
     def _look(self, target: str) -> str | None:
         version = leaf(self._draft.version(target))
@@ -126,22 +147,25 @@ class Reconciliation:
             self._plan_block(host, block)
 
     def _plan_block(self, host: str, block: Block) -> None:
+        self.hosts.add(host)
         data = self._draft.read(existing(self._draft, host, host), host)
-        span = blocks.find(data, self._recipe, block.name, host)
-        record, found = self._blocks.get((host, block.name)), span and blocks.mark_in(data, span)
-        mark = sources.mark_of(blocks.text_of(block))
-        verdict = decide(mark, record, found, self._policy)
+        mark, record = sources.mark_of(blocks.text_of(block)), self._blocks.get((host, block.name))
+        fresh = Record(self._recipe, host, block.name, mark, mark, False, block.comment)
+        span = blocks.find(data, record or fresh)
+        found = span and blocks.mark_in(data, span)
+        verdict = self._decide(mark, record, found, fresh.shown)
+        if verdict == "skip" and record and record.comment != block.comment:
+            verdict = "write"
         if verdict in ("write", "overwrite"):
-            self._draft.write(host, blocks.with_block(data, self._recipe, block, host))
-        fresh = Record(self._recipe, host, block.name, mark, mark, False)
+            self._draft.write(host, blocks.with_block(data, span, block, fresh))
         self._conclude(verdict, fresh, record, found)
 
     def _plan_stale_block(self, record: Record) -> None:
         host, version = record.path, self._draft.version(record.path)
         is_host = version and version.kind == "file" and host not in self.targets
         data = self._draft.read(version, host) if version and is_host else b""
-        span = blocks.find(data, self._recipe, record.block, host)
-        verdict = decide(None, record, span and blocks.mark_in(data, span), self._policy)
+        span = blocks.find(data, record)
+        verdict = self._decide(None, record, span and blocks.mark_in(data, span), record.shown)
         if span and verdict == "prune":
             self._draft.write(host, blocks.without_block(data, span))
         self.verdicts[verdict].append(record.shown)

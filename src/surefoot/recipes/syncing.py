@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from functools import partial
 
 from surefoot.core.errors import Refused, Unsettled
 from surefoot.core.events import Body
@@ -15,6 +16,7 @@ from surefoot.files.tree import Tree
 from surefoot.journal.attempt import new_id
 from surefoot.receipts.chain import file_set_hash
 from surefoot.recipes import manifest
+from surefoot.recipes.advancing import written_lately
 from surefoot.recipes.blocks import Block, text_of
 from surefoot.recipes.deciding import OnEdit, OnStale, Policy, Verdict
 from surefoot.recipes.manifest import MANIFEST, NAME, NAME_RULE
@@ -62,6 +64,7 @@ class SyncRequest(Request):
                 "claims": [MANIFEST],
             }
         )
+        self.call["details"] = {}
         self.id = new_id()
         self._site = site
         self._recipe = recipe
@@ -77,10 +80,16 @@ class SyncRequest(Request):
     def plan(self, draft: Draft) -> Body:
         # Read only now, since a `--before` command may be the generator.
         outputs, everything = outputs_of(self._source), manifest.read(draft)
+        lately = partial(written_lately, self._site, self._recipe)
+        self.call["details"].pop("paths", None)
         with closing(Tree(self._site.root_fd)) as tree:
-            result = Reconciliation(draft, tree, self._recipe, everything, self._policy)
+            result = Reconciliation(draft, tree, self._recipe, everything, self._policy, lately)
             try:
                 result.plan(outputs, self._inject, self._site.start, self._to)
+            except Refused:
+                named = (*result.verdicts.get("edited", ()), *result.verdicts.get("stale", ()))
+                self.call["details"]["paths"] = sorted(named)
+                raise
             finally:
                 draft.rely_on(result.found)
         inputs = self._inputs(result.targets)
@@ -93,8 +102,8 @@ class SyncRequest(Request):
         is_idle = not any(entry.changes for entry in draft.entries())
         self.commands = self._asked._replace(after=()) if is_idle else self._asked
         if self.commands.after:  # which may rewrite any output, so each must be saved
-            for path in result.skipped.keys() - set(result.verdicts.get("preserve", ())):
-                del result.skipped[path]
+            result.skipped.clear()
+            for path in (*result.targets, *result.hosts):
                 draft.keep(path)
         prepared = self._describe(result, outputs, inputs, is_idle and is_recorded)
         if not is_recorded or self.commands.after:
@@ -139,8 +148,8 @@ class SyncRequest(Request):
             for verdict, name in _REPORTED.items()
             if verdict in result.verdicts
         }
-        skipped = len(result.verdicts.get("skip", ()))
-        reason = f"Synced {self._recipe}, with {skipped:,} of {len(result.records):,} up to date."
+        plural = "s" * (len(result.records) != 1)
+        reason = f"Synced {self._recipe}, which owns {len(result.records):,} output{plural}."
         for name, sentence in _SENTENCES.items():
             reason += f" {sentence}: {len(details[name]):,}." if name in details else ""
         given = [(each.name, each.mark) for each in outputs]
