@@ -3,6 +3,7 @@
 import argparse
 import os
 from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from surefoot.cli import codes
@@ -32,6 +33,7 @@ VERBS = {
     "doctor": "check the file system and the state folder",
     "receipts": "verify, seal or export the chain of receipts",
     "report": "write the history as one HTML page",
+    "pack": "check, install, sign and run packs of bounded workflows",
     "mcp": "serve files over MCP, or fence another MCP server",
 }
 _EPILOG = """
@@ -81,17 +83,21 @@ def main(arguments: list[str]) -> int:
 
 
 def _run(arguments: list[str], terminal: Terminal) -> int:
-    start = "."
-    while arguments[:1] == ["-C"] and len(arguments) > 1:
-        start, arguments = os.path.join(start, arguments[1]), arguments[2:]
-    if not arguments or arguments[0] not in VERBS:
-        _explain(arguments)
-    verb = import_module(f"surefoot.cli.{arguments[0]}")
-    parser = _parser(f"surefoot {arguments[0]}", verb.__doc__, verb.EXAMPLES)
+    start, name, verbs, verb = ".", "surefoot", VERBS, None
+    while verbs:  # a verb that has `VERBS` is a package, with a module for each of those
+        while arguments[:1] == ["-C"] and len(arguments) > 1:
+            start, arguments = os.path.join(start, arguments[1]), arguments[2:]
+        if not arguments or arguments[0] not in verbs:
+            _explain(name, verb, arguments)
+        name, arguments = f"{name} {arguments[0]}", arguments[1:]
+        verb = import_module(".".join(["surefoot.cli", *name.split()[1:]]))
+        verbs = getattr(verb, "VERBS", {})
+    assert verb is not None
+    parser = _parser(name, verb.__doc__, verb.EXAMPLES)
     verb.configure(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("-C", dest="start", metavar="DIR", default=".", help="start in DIR")
-    own, rest = arguments[1:], []
+    own, rest = arguments, []
     if getattr(verb, "TAKES_PATHS", False) and "--" in own:
         own, rest = own[: own.index("--")], own[own.index("--") + 1 :]
     options = parser.parse_args(own)
@@ -110,13 +116,14 @@ def _parser(name: str, description: str | None, epilog: str) -> _Parser:
     )
 
 
-def _explain(arguments: list[str]) -> NoReturn:
-    listing = "\n".join(f"  {verb:<11}{summary}" for verb, summary in VERBS.items())
-    description = "Transactions for what agents and scripts do."
-    parser = _parser("surefoot", description, f"commands:\n{listing}\n{_EPILOG}")
-    parser.usage = "surefoot [-C DIR] COMMAND ..."
+def _explain(name: str, group: ModuleType | None, arguments: list[str]) -> NoReturn:
+    verbs, epilog = (group.VERBS, f"\n{group.EXAMPLES}") if group else (VERBS, _EPILOG)
+    listing = "\n".join(f"  {verb:<11}{summary}" for verb, summary in verbs.items())
+    description = group.__doc__ if group else "Transactions for what agents and scripts do."
+    parser = _parser(name, description, f"commands:\n{listing}\n{epilog}")
+    parser.usage = f"{name} [-C DIR] COMMAND ..."
     parser.add_argument("--version", action="version", version=f"surefoot {RELEASE}")
     parser.add_argument("-C", metavar="DIR", help="start in DIR instead of the current folder")
-    parser.parse_known_args(arguments[:1])
+    parser.parse_known_args(["--help"] if arguments[:1] == ["help"] else arguments[:1])
     problem = f"{arguments[0]!r} is not a command" if arguments else "A command is needed"
-    parser.error(f"{problem}. The commands are: {', '.join(VERBS)}")
+    parser.error(f"{problem}. The commands are: {', '.join(verbs)}")

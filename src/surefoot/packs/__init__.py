@@ -1,0 +1,1 @@
+"""Packs in Citadel's format: reading, trusting, installing and running them."""
