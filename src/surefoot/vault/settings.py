@@ -54,10 +54,17 @@ class CaptureSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True, o
     file_mib: _Span | None = None
 
 
+class PackSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    require_registry: bool = False
+    registry: _Folder | None = None
+    trust_roots: _Folder | None = None
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     capture: CaptureSettings = CaptureSettings()
     actions: ActionSettings = ActionSettings()
     mcp: McpSettings = msgspec.field(default_factory=McpSettings)
+    packs: PackSettings = PackSettings()
 
 
 class Policy(msgspec.Struct, frozen=True):
@@ -100,6 +107,13 @@ def capture_settings() -> dict[str, Any]:
     if "rebuildable" in chosen:
         chosen["rebuildable"] = [name.strip("/") for name in chosen["rebuildable"]]
     return chosen
+
+
+def pack_settings(root: str) -> PackSettings:
+    """A workspace may insist on a registry, but only the user says whom to trust."""
+    user, own = (_read(path).packs for path in (f"{home()}/settings.toml", f"{root}/surefoot.toml"))
+    paths = [path and os.path.expanduser(path) for path in (user.registry, user.trust_roots)]
+    return PackSettings(user.require_registry or own.require_registry, *paths)
 
 
 def _policy(user: ActionSettings, workspace: ActionSettings) -> Policy:
