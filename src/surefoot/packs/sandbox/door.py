@@ -1,0 +1,72 @@
+"""Surefoot's end of the socket that `entry.py` calls, once, before the command starts."""
+
+import asyncio
+import marshal
+import os
+import select
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+
+from surefoot.packs.sandbox.proxy import Proxy
+
+_DYING_SECONDS = 10
+
+
+@contextmanager
+def attended(path: str, environment: Mapping[str, str], proxy: Proxy) -> Iterator[None]:
+    """On leaving, the proxy has stopped and the sandbox's processes are gone."""
+
+    async def attend() -> None:
+        link, _ = await loop.sock_accept(door)
+        door.close()
+        with link:
+            link.setblocking(True)
+            _, handles, _, _ = socket.recv_fds(link, 1, 2)
+            for handle in handles:
+                os.set_inheritable(handle, False)
+                held.callback(os.close, handle)
+            if handles:
+                held.callback(_await_end, handles[0])
+            link.sendall(marshal.dumps(dict(environment)))
+        if handles[1:]:
+            with socket.socket(fileno=os.dup(handles[1])) as listener:
+                await proxy.serve(listener)
+
+    def work() -> None:
+        with suppress(asyncio.CancelledError, ConnectionError):
+            loop.run_until_complete(task)
+
+    with ExitStack() as held:
+        door = held.enter_context(_listening(path))
+        loop = asyncio.new_event_loop()
+        held.callback(loop.close)
+        task = loop.create_task(attend())
+        thread = threading.Thread(target=work, name="surefoot-sandbox", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
+            thread.join()
+
+
+@contextmanager
+def _listening(path: str) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as door:
+        folder = os.open(os.path.dirname(path), os.O_PATH)
+        try:  # a socket's own path is limited to 107 bytes
+            door.bind(f"/proc/self/fd/{folder}/{os.path.basename(path)}")
+        finally:
+            os.close(folder)
+        door.listen(1)
+        door.setblocking(False)
+        yield door
+
+
+def _await_end(first_process: int) -> None:
+    """Bubblewrap returns before the others have died. The first process is the last to end."""
+    poller = select.poll()
+    poller.register(first_process, select.POLLIN)
+    poller.poll(_DYING_SECONDS * 1000)

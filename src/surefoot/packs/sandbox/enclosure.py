@@ -1,0 +1,119 @@
+"""Runs a command under bubblewrap, with only the files and hosts that it was granted."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from surefoot.core.errors import Refused
+from surefoot.packs.sandbox.hosts import Host, is_loopback
+from surefoot.packs.sandbox.layout import Mount
+from surefoot.packs.sandbox.mounting import HOME, interpreter, mount_arguments
+
+__all__ = ["Enclosure", "Launch", "Mount", "enclosed", "why_unavailable"]
+
+_ISOLATION = (
+    *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
+    *("--new-session", "--die-with-parent", "--hostname", "sandbox"),
+)
+_ENTRY, _DOOR = "/.sandbox/entry.py", "/.sandbox/door"
+_HOSTS_FILE = "127.0.0.1 localhost sandbox\n::1 localhost\n"
+_PROXY_PORT = 31280  # below the range from which the kernel hands out ports
+_TRIAL_SECONDS = 30
+_INSTALL = "Install bubblewrap 0.8 or later, such as with `apt install bubblewrap`."
+
+
+class Enclosure(NamedTuple):
+    folder: str  # the working folder inside
+    mounts: Sequence[Mount]  # later ones lie over earlier ones
+    hidden: Sequence[str]  # paths on the host that no mount may show
+    hosts: Sequence[Host]  # with none, there is no network
+    environment: Mapping[str, str]
+
+
+class Launch(NamedTuple):
+    """Good for one start."""
+
+    argv: list[str]
+    # Bubblewrap's own. The command's goes through the door: a variable such as LD_PRELOAD would
+    # otherwise act on bubblewrap, outside the sandbox.
+    environment: dict[str, str]
+    refused_hosts: list[str]
+
+
+@contextmanager
+def enclosed(command: Sequence[str], enclosure: Enclosure, scratch: str) -> Iterator[Launch]:
+    """Start `argv` and wait for it inside the `with`. After that, nothing of it is left running."""
+    from surefoot.packs.sandbox.door import attended  # `asyncio` is slow to load
+    from surefoot.packs.sandbox.proxy import Proxy
+
+    if not (bwrap := shutil.which("bwrap")):
+        raise Refused("no-sandbox", f"`bwrap` is not on PATH. {_INSTALL}")
+    with ExitStack() as stack:
+        private = stack.enter_context(tempfile.TemporaryDirectory(dir=os.path.abspath(scratch)))
+        Path(private, "hosts").write_text(_HOSTS_FILE)
+        own = [
+            Mount(str(Path(__file__).with_name("entry.py")), _ENTRY),
+            Mount(f"{private}/door", _DOOR),
+            Mount(f"{private}/hosts", "/etc/hosts"),
+        ]
+        files = mount_arguments(enclosure.mounts, [*enclosure.hidden, private], own, stack)
+        port = _PROXY_PORT if enclosure.hosts else 0
+        entry = [interpreter(), "-I", "-S", "-B", "-X", "utf8", _ENTRY, _DOOR, str(port)]
+        argv = [os.path.abspath(bwrap), *_ISOLATION, *files, "--chdir", enclosure.folder, "--"]
+        launch = Launch([*argv, *entry, *command], {}, [])
+        proxy = Proxy(enclosure.hosts, launch.refused_hosts)
+        with attended(f"{private}/door", _variables(enclosure), proxy):
+            yield launch
+
+
+def _variables(enclosure: Enclosure) -> dict[str, str]:
+    variables = {**enclosure.environment, "HOME": HOME, "TMPDIR": "/tmp"}
+    if enclosure.hosts:
+        url = f"http://127.0.0.1:{_PROXY_PORT}"
+        # A step's own servers are reached directly, unless loopback has to mean the host's.
+        direct = "" if any(map(is_loopback, enclosure.hosts)) else "localhost,127.0.0.1,::1"
+        proxies = {"http_proxy": url, "https_proxy": url, "all_proxy": url, "no_proxy": direct}
+        variables |= proxies | {name.upper(): value for name, value in proxies.items()}
+        variables["NODE_USE_ENV_PROXY"] = "1"
+    return variables
+
+
+def why_unavailable() -> str | None:
+    if not sys.platform.startswith("linux"):
+        return "The sandbox needs Linux. Run the pack in a Linux virtual machine or container."
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="surefoot-") as scratch,
+            enclosed(["true"], Enclosure("/", (), (), (), {}), scratch) as launch,
+        ):
+            done = subprocess.run(
+                launch.argv,
+                env=launch.environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TRIAL_SECONDS,
+            )
+    except Refused as refusal:
+        return refusal.message
+    except subprocess.TimeoutExpired:
+        return f"Bubblewrap did not start a sandbox within {_TRIAL_SECONDS} s. Try again."
+    except OSError as error:
+        return f"Bubblewrap could not be started ({error}). {_INSTALL}"
+    return _explained(done.stderr.decode(errors="replace")) if done.returncode else None
+
+
+def _explained(output: str) -> str:
+    said = output.strip().rpartition("\n")[2].rstrip(".") or "it gave no reason"
+    if "Unknown option" in said:
+        return f"This bubblewrap is too old ({said}). {_INSTALL}"
+    if said.startswith("bwrap:") and "execvp" not in said:
+        advice = "Allow this user to create user namespaces and to mount /proc in them"
+    else:
+        advice = "Use Linux 5.3 or later, and a Python that needs only /usr and its own lib folder"
+    return f"The sandbox does not start here ({said}). {advice}: see docs/sandbox.md."

@@ -1,0 +1,94 @@
+"""How to start each coding agent inside the sandbox, with nobody at the terminal."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from surefoot.core.errors import Refused
+from surefoot.packs.sandbox.layout import Mount, within
+
+_FROM_FILE = 'prompt=$1; shift; exec "$@" < "$prompt"'
+
+
+class _Kind(NamedTuple):
+    program: str
+    package: str
+    flags: Sequence[str]
+    environment: Mapping[str, str]
+
+
+_CODEX_SETTINGS = (
+    "check_for_update_on_startup=false",
+    "analytics.enabled=false",
+    "feedback.enabled=false",
+    "features.plugins=false",
+    "features.apps=false",
+    'web_search="disabled"',
+)
+# Web search runs at the provider, where the list of hosts does not reach, so it is off in both.
+_KINDS = {
+    "claude-code": _Kind(
+        "claude",
+        "@anthropic-ai/claude-code",
+        ["--disallowedTools=WebSearch", "--dangerously-skip-permissions", "--print"],
+        {
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_TELEMETRY": "1",
+            "DISABLE_ERROR_REPORTING": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            "IS_SANDBOX": "1",  # or it refuses to skip its prompts for root
+        },
+    ),
+    "codex": _Kind(
+        "codex",
+        "@openai/codex",
+        [
+            *("exec", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"),
+            *(f"--config={setting}" for setting in _CODEX_SETTINGS),
+        ],
+        {},
+    ),
+}
+
+
+class Runtime(NamedTuple):
+    start: Sequence[str]
+    mounts: Sequence[Mount]
+    path: Sequence[str]
+    environment: Mapping[str, str]
+
+    def command(self, prompt_file: str, arguments: Sequence[str]) -> list[str]:
+        return ["/bin/sh", "-c", _FROM_FILE, "sh", prompt_file, *self.start, *arguments]
+
+
+def launcher(runtime: str, program: str | None) -> Runtime:
+    kind = _KINDS[runtime]
+    if not (found := shutil.which(program or kind.program)):
+        raise Refused(
+            "no-runtime",
+            f"There is no program `{program or kind.program}`. Install it with "
+            f"`npm install -g {kind.package}`, or give its path with --runtime-program.",
+            program,
+        )
+    real = os.path.realpath(found)
+    files, path = _own_files(Path(real)), []
+    if _needs_node(real):
+        if not (node := shutil.which("node")):
+            raise Refused("no-runtime", f"{found} needs `node`, which is not on PATH.", found)
+        node = os.path.realpath(node)
+        files, path = [*files, node], [os.path.dirname(node)]
+    mounts = [Mount(file, file) for file in files if not within(file, "/usr")]
+    return Runtime([real, *kind.flags], mounts, path, kind.environment)
+
+
+def _own_files(program: Path) -> list[str]:
+    """Never the folder that a lone program lies in, which may hold the user's settings."""
+    return [str(program)]
+
+
+def _needs_node(program: str) -> bool:
+    with open(program, "rb") as file:
+        first = file.readline(256)
+    return first.startswith(b"#!") and b"node" in first
