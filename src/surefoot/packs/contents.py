@@ -1,0 +1,136 @@
+"""A pack's files in the order of its digest, and that digest."""
+
+import os
+import stat
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from hashlib import sha256
+
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+from surefoot.files.looking import READ_FLAGS, chunks
+from surefoot.packs.collation import sort_key
+
+MOST_ENTRIES = 50_000
+MOST_BYTES = 1024 * limits.MIB
+MOST_DEPTH = 64
+
+# A path in the pack, a descriptor that is open until the next file is asked for, and its status.
+File = tuple[str, int, os.stat_result]
+
+
+class ContentDigest:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._running = sha256()
+        self.files: list[str] = []
+
+    def add(self, path: str, content: bytes) -> None:
+        self._begin(path, len(content))
+        self._running.update(content)
+
+    def passing(self, path: str, content: Iterable[bytes], size: int) -> Iterator[bytes]:
+        """Adds a file as its chunks go by."""
+        self._begin(path, size)
+        for chunk in content:
+            self._running.update(chunk)
+            size -= len(chunk)
+            yield chunk
+        if size:
+            raise _fault(self._folder, path, "changed while it was read")
+
+    def hex(self) -> str:
+        return self._running.hexdigest()
+
+    def _begin(self, path: str, size: int) -> None:
+        name = path.encode()
+        self._running.update(b"%d:%b:%d:" % (len(name), name, size))
+        self.files.append(path)
+
+
+def digest_of(folder: str, held: Mapping[str, bytes]) -> ContentDigest:
+    """`held` has files that the caller has read already. Those bytes are the ones that count."""
+    digest = ContentDigest(folder)
+    with closing(walk(folder)) as files:
+        for path, fd, status in files:
+            size = status.st_size
+            if path in held:
+                digest.add(path, held[path])
+            elif size < limits.MIB and len(content := os.read(fd, size)) == size:
+                digest.add(path, content)
+            else:
+                for _ in digest.passing(path, chunks(fd, size), size):
+                    pass
+    return digest
+
+
+def walk(folder: str) -> Generator[File, None, None]:
+    """Follows no link, and refuses any."""
+    entries = total = 0
+
+    def descend(parent: int | None, name: str, above: str) -> Iterator[File]:
+        nonlocal entries, total
+        if above.count("/") > MOST_DEPTH:
+            raise _fault(folder, above, f"is more than {MOST_DEPTH} folders deep")
+        path = above
+        try:
+            here = os.open(name, READ_FLAGS | os.O_DIRECTORY, dir_fd=parent)
+        except OSError as error:
+            raise _unreadable(folder, path, error) from error
+        try:
+            found = {}
+            with os.scandir(here) as listing:
+                for entry in listing:
+                    found[entry.name] = entry
+                    if (entries := entries + 1) > MOST_ENTRIES:
+                        raise _fault(folder, "", f"has over {MOST_ENTRIES:,} files and folders")
+            for name in _in_order(folder, above, found):
+                path, entry = above + name, found[name]
+                if not entry.is_file(follow_symlinks=False):
+                    if not entry.is_dir(follow_symlinks=False):
+                        raise _not_a_file(folder, path)
+                    yield from descend(here, name, f"{path}/")
+                    continue
+                fd = os.open(name, READ_FLAGS, dir_fd=here)
+                try:
+                    status = os.fstat(fd)
+                    if not stat.S_ISREG(status.st_mode):
+                        raise _not_a_file(folder, path)
+                    if (total := total + status.st_size) > MOST_BYTES:
+                        raise _fault(folder, "", f"is larger than {limits.size_text(MOST_BYTES)}")
+                    yield path, fd, status
+                finally:
+                    os.close(fd)
+        except OSError as error:
+            raise _unreadable(folder, path, error) from error
+        finally:
+            os.close(here)
+
+    yield from descend(None, folder, "")
+
+
+def _in_order(folder: str, above: str, names: Iterable[str]) -> list[str]:
+    try:
+        "".join(names).encode()
+    except UnicodeEncodeError:
+        name = next(each for each in names if each != each.encode(errors="replace").decode())
+        shown = os.fsencode(name).decode(errors="backslashreplace")
+        raise _fault(folder, above + shown, "has a name that is not UTF-8") from None
+    return sorted(names, key=sort_key)
+
+
+def _not_a_file(folder: str, path: str) -> Refused:
+    is_link = os.path.islink(f"{folder}/{path}".rstrip("/"))
+    kind = "a symbolic link" if is_link else "a pipe, socket or device"
+    return _fault(folder, path, f"is {kind}, and a pack has only real files and folders")
+
+
+def _unreadable(folder: str, path: str, error: OSError) -> Refused:
+    if os.path.islink(f"{folder}/{path}".rstrip("/")):
+        return _not_a_file(folder, path)
+    return _fault(folder, path, f"cannot be read: {error.strerror}")
+
+
+def _fault(folder: str, path: str, cause: str) -> Refused:
+    place = f"{folder}/{path}".rstrip("/")
+    return Refused("bad-pack", f"{place} {cause}.", place)

@@ -1,0 +1,180 @@
+"""A pack: its manifest, its workflow and the digest of its files."""
+
+import os
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+
+import msgspec
+
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+from surefoot.packs import contents, documents, graphs
+from surefoot.packs.documents import (
+    NON_EMPTY,
+    PackId,
+    Record,
+    RelPath,
+    Slug,
+    Text,
+    Version,
+    require_set,
+)
+
+T = TypeVar("T")
+MANIFEST = "citadel.pack.json"
+DEFINITION_BYTES = 4 * limits.MIB  # of a manifest or a workflow
+
+Runtime = Literal["claude-code", "codex"]
+RUNTIMES: tuple[str, ...] = get_args(Runtime)
+Capability = Literal[
+    "workspace",
+    "git",
+    "worktrees",
+    "verification",
+    "github-read",
+    "github-write",
+    "campaign-state",
+    "parallel-agents",
+    "deployment",
+]
+StoppingCondition = Literal[
+    "verified",
+    "failed",
+    "blocked",
+    "unknown",
+    "needs-human-review",
+    "budget-exhausted",
+    "attempt-limit",
+    "unsafe-to-continue",
+]
+_SETS = ("skills", "dependencies", "capabilities", "runtimes", "artifacts", "stopping_conditions")
+
+
+class Publisher(Record, frozen=True):
+    id: Slug
+    name: Text
+
+
+class Permissions(Record, frozen=True):
+    filesystem: Literal["read-only", "workspace-write"]
+    network: Literal["none", "restricted"]
+    external_actions: Literal["none", "approval-required"]
+
+
+class Verification(Record, frozen=True):
+    id: Slug
+    command: Text
+    required: bool
+
+
+class Manifest(Record, frozen=True):
+    schema_version: Literal[1]
+    id: PackId
+    name: Slug
+    version: Version
+    description: Text
+    publisher: Publisher
+    skills: Annotated[list[Slug], NON_EMPTY]
+    dependencies: list[PackId]
+    permissions: Permissions
+    capabilities: Annotated[list[Capability], NON_EMPTY]
+    runtimes: Annotated[list[Runtime], NON_EMPTY]
+    entry_workflow: RelPath
+    artifacts: Annotated[list[RelPath], NON_EMPTY]
+    verification: Annotated[list[Verification], NON_EMPTY]
+    stopping_conditions: Annotated[list[StoppingCondition], NON_EMPTY]
+
+    def __post_init__(self) -> None:
+        for field in _SETS:
+            require_set(field, getattr(self, field))
+        require_set("verification", (each.id for each in self.verification))
+        if self.id != (expected := f"{self.publisher.id}/{self.name}"):
+            raise ValueError(f"`id` is {self.id}, but `publisher.id` and `name` make {expected}")
+        if self.id in self.dependencies:
+            raise ValueError("`dependencies` has the pack's own id")
+
+
+class Step(Record, frozen=True):
+    id: Slug
+    skill: Slug
+    purpose: Text
+    depends_on: list[Slug]
+
+    def __post_init__(self) -> None:
+        require_set("depends_on", self.depends_on)
+
+
+class Workflow(Record, frozen=True):
+    schema_version: Literal[1]
+    id: Slug
+    description: Text
+    steps: Annotated[list[Step], NON_EMPTY]
+
+    def __post_init__(self) -> None:
+        require_set("steps", (step.id for step in self.steps))
+        if fault := graphs.fault_in({s.id: s.depends_on for s in self.steps}, "not a step"):
+            raise ValueError(f"in `depends_on`, {fault}")
+
+
+class Pack(NamedTuple):
+    folder: str  # absolute
+    manifest: Manifest
+    workflow: Workflow
+    digest: str  # bare hex
+    files: list[str]  # in the digest's order
+
+    def digest_object(self) -> dict[str, Any]:
+        return {"algorithm": "sha256", "digest": self.digest, "files": self.files}
+
+    def description(self, path: str | None = None) -> dict[str, Any]:
+        """A listing gives the relative `path`, in place of the folder's absolute one."""
+        fields: dict[str, Any] = msgspec.to_builtins(self.manifest)
+        del fields["schema_version"]
+        place = {"root": self.folder} if path is None else {"path": path}
+        return {**fields, "digest": self.digest_object(), **place}
+
+
+def load(folder: str, skills_root: str | None) -> Pack:
+    """With no `skills_root`, as for an installed pack, skills are not looked for."""
+    folder = os.path.abspath(folder)
+    source = f"{folder}/{MANIFEST}"
+    held = {MANIFEST: documents.read_bytes(source, "bad-pack", DEFINITION_BYTES)}
+    manifest = decode(held[MANIFEST], Manifest, source)
+    entry = os.path.normpath(manifest.entry_workflow)
+    path = f"{folder}/{entry}"
+    try:
+        held.setdefault(entry, documents.read_bytes(path, "bad-pack", DEFINITION_BYTES))
+    except Refused as error:
+        raise _fault(source, f"in `entry_workflow`, {error.message[:-1]}") from error
+    # Before the workflow is parsed, since this is what refuses a link on the way to it.
+    digest = contents.digest_of(folder, held)
+    for name in held.keys() - digest.files:
+        raise _fault(source, f"{name} is not the exact name of a file in the pack")
+    workflow = decode(held[entry], Workflow, path)
+    for number, step in enumerate(workflow.steps):
+        if step.skill not in manifest.skills:
+            cause = f"`steps[{number}].skill` is {step.skill}, which the manifest's `skills` lacks"
+            raise _fault(path, cause)
+    for skill in manifest.skills if skills_root is not None else ():
+        if not os.path.isfile(file := f"{skills_root}/skills/{skill}/SKILL.md"):
+            raise _fault(source, f"`skills` has {skill}, but there is no file {file}")
+    return Pack(folder, manifest, workflow, digest.hex(), digest.files)
+
+
+def decode(content: bytes, type_: type[T], path: str) -> T:
+    return documents.convert(documents.parse(content, path, "bad-pack"), type_, path, "bad-pack")
+
+
+def fault_among(manifests: Iterable[Manifest], absent: str) -> str | None:
+    """Why these packs cannot be together in a source tree or a project."""
+    needs: dict[str, list[str]] = {}
+    for manifest in manifests:
+        if manifest.id in needs:
+            return f"two packs have the `id` {manifest.id}"
+        needs[manifest.id] = manifest.dependencies
+    fault = graphs.fault_in(needs, absent)
+    return fault and f"in `dependencies`, {fault}"
+
+
+def _fault(path: str, cause: str) -> Refused:
+    return Refused("bad-pack", f"{path}: {cause}.", path)
