@@ -4,13 +4,16 @@ import asyncio
 import marshal
 import os
 import select
+import signal
 import socket
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
+from surefoot.packs.sandbox.entry import system_call
 from surefoot.packs.sandbox.proxy import Proxy
 
+_PIDFD_SEND_SIGNAL = 424
 _DYING_SECONDS = 10
 
 
@@ -28,7 +31,7 @@ def attended(path: str, environment: Mapping[str, str], proxy: Proxy) -> Iterato
                 os.set_inheritable(handle, False)
                 held.callback(os.close, handle)
             if handles:
-                held.callback(_await_end, handles[0])
+                held.callback(_end, handles[0])
             link.sendall(marshal.dumps(dict(environment)))
         if handles[1:]:
             with socket.socket(fileno=os.dup(handles[1])) as listener:
@@ -65,8 +68,10 @@ def _listening(path: str) -> Iterator[socket.socket]:
         yield door
 
 
-def _await_end(first_process: int) -> None:
+def _end(first_process: int) -> None:
     """Bubblewrap returns before the others have died. The first process is the last to end."""
+    with suppress(OSError):
+        system_call(_PIDFD_SEND_SIGNAL, first_process, signal.SIGKILL, None, 0)
     poller = select.poll()
     poller.register(first_process, select.POLLIN)
     poller.poll(_DYING_SECONDS * 1000)

@@ -1,4 +1,4 @@
-"""The first program in a sandbox: `entry.py DOOR PORT COMMAND...`. It has only the standard library.
+"""The first program in a sandbox: `entry.py DOOR PORT COMMAND...`. Standard library only.
 
 It hands Surefoot a handle on the sandbox's first process and, unless PORT is 0, a socket that
 listens on the sandbox's loopback. It gets the environment in return, and becomes the command.
@@ -18,7 +18,8 @@ _ASK_VERSION, _PATH_BENEATH = 1, 1
 _REFER, _RESOLVE_UNIX, _RESOLVE_UNIX_ABI = 1 << 13, 1 << 16, 9
 
 
-def _call(*arguments: int | bytes | None) -> int:
+def system_call(*arguments: int | bytes | None) -> int:
+    """Python has no Landlock, and portable builds of it have no pidfd calls."""
     wide = (ctypes.c_long(one) if isinstance(one, int) else one for one in arguments)
     result: int = ctypes.CDLL(None, use_errno=True).syscall(*wide)
     if result < 0:
@@ -28,22 +29,22 @@ def _call(*arguments: int | bytes | None) -> int:
 
 def stops_outside_sockets() -> bool:
     try:
-        return _call(_CREATE_RULESET, None, 0, _ASK_VERSION) >= _RESOLVE_UNIX_ABI
+        return system_call(_CREATE_RULESET, None, 0, _ASK_VERSION) >= _RESOLVE_UNIX_ABI
     except OSError:
         return False
 
 
 def _stop_outside_sockets() -> None:
     """A read-only mount does not stop `connect`. Sockets that are made inside still work."""
-    ruleset = _call(_CREATE_RULESET, struct.pack("=Q", _RESOLVE_UNIX | _REFER), 8, 0)
+    ruleset = system_call(_CREATE_RULESET, struct.pack("=Q", _RESOLVE_UNIX | _REFER), 8, 0)
     # Any ruleset forbids moving files between folders, unless a rule allows it.
     everywhere = struct.pack("=Qi", _REFER, os.open("/", os.O_PATH))
-    _call(_ADD_RULE, ruleset, _PATH_BENEATH, everywhere, 0)
-    _call(_RESTRICT_SELF, ruleset, 0)
+    system_call(_ADD_RULE, ruleset, _PATH_BENEATH, everywhere, 0)
+    system_call(_RESTRICT_SELF, ruleset, 0)
 
 
 def _report(path: str, port: int) -> dict[str, str]:
-    handles = [_call(_PIDFD_OPEN, 1, 0)]
+    handles = [system_call(_PIDFD_OPEN, 1, 0)]
     if port:
         handles.append(socket.create_server(("127.0.0.1", port), backlog=1024).detach())
     with socket.socket(socket.AF_UNIX) as door:

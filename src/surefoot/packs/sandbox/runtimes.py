@@ -27,6 +27,7 @@ _CODEX_SETTINGS = (
     "features.apps=false",
     'web_search="disabled"',
 )
+_CODEX_RELEASE = ("codex-package.json", "codex-path", "codex-resources", "bin/codex*")
 # Web search runs at the provider, where the list of hosts does not reach, so it is off in both.
 _KINDS = {
     "claude-code": _Kind(
@@ -73,7 +74,7 @@ def launcher(runtime: str, program: str | None) -> Runtime:
             program,
         )
     real = os.path.realpath(found)
-    files, path = _own_files(Path(real)), []
+    files, path = _own_files(Path(real), kind.package), []
     if _needs_node(real):
         if not (node := shutil.which("node")):
             raise Refused("no-runtime", f"{found} needs `node`, which is not on PATH.", found)
@@ -83,8 +84,15 @@ def launcher(runtime: str, program: str | None) -> Runtime:
     return Runtime([real, *kind.flags], mounts, path, kind.environment)
 
 
-def _own_files(program: Path) -> list[str]:
+def _own_files(program: Path, package: str) -> list[str]:
     """Never the folder that a lone program lies in, which may hold the user's settings."""
+    if root := next((up for up in program.parents if up.match(f"node_modules/{package}")), None):
+        # The build for this platform is a package of its own, inside this one or beside it.
+        builds = root.parent.glob(f"{root.name}-linux-*")
+        return [str(root), *(str(one) for one in builds if "node_modules" in one.resolve().parts)]
+    if (program.parent.parent / _CODEX_RELEASE[0]).is_file():
+        parts = (part for name in _CODEX_RELEASE for part in program.parent.parent.glob(name))
+        return sorted({str(program), *map(str, parts)})
     return [str(program)]
 
 
