@@ -19,26 +19,33 @@ _PEM = serialization.Encoding.PEM
 
 def private_key(path: str | None = None) -> Ed25519PrivateKey:
     """From `path`, else from the environment, else the user's own."""
+    return given_key(path, _VARIABLE) or _own()
+
+
+def given_key(path: str | None, variable: str) -> Ed25519PrivateKey | None:
+    """From `path`, else from the variable, which holds a key or the path of one."""
     if path is not None:
+        if "-----BEGIN" in path:
+            message = f"Other users can see arguments. Put the key in a file, or in {variable}."
+            raise Refused("bad-key", message)
         return _private(_read(path), path)
-    if _VARIABLE not in os.environ:
-        return _own()
-    value = os.environ[_VARIABLE]
+    if variable not in os.environ:
+        return None
+    value = os.environ[variable]
     if "-----BEGIN" in value:  # CI systems hand out a secret's text
-        return _private(os.fsencode(value), _VARIABLE)
+        return _private(os.fsencode(value), variable)
     # The value stays out of messages, since it may be a key in some other form.
-    return _private(_read(value, f"The file that {_VARIABLE} names"), _VARIABLE)
+    return _private(_read(value, f"The file that {variable} names"), variable)
 
 
-def public_key(path: str) -> Ed25519PublicKey:
+def public_key(path: str, source: str = "surefoot receipts public-key") -> Ed25519PublicKey:
     try:
         key = serialization.load_pem_public_key(_read(path))
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PublicKey):
         message = (
-            f"{path} is not an Ed25519 public key in PEM. The signer gets theirs with "
-            "`surefoot receipts public-key`."
+            f"{path} is not an Ed25519 public key in PEM. The signer gets theirs with `{source}`."
         )
         raise Refused("bad-key", message, path)
     return key
@@ -46,6 +53,10 @@ def public_key(path: str) -> Ed25519PublicKey:
 
 def public_pem(key: Ed25519PublicKey) -> str:
     return key.public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+def private_pem(key: Ed25519PrivateKey) -> bytes:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
 def key_id(key: Ed25519PublicKey) -> str:
@@ -60,8 +71,7 @@ def _own() -> Ed25519PrivateKey:
         make_folder(home())
         with locked(f"{home()}/lock"):
             if not os.path.lexists(path):
-                form = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-                save(path, Ed25519PrivateKey.generate().private_bytes(_PEM, *form))
+                save(path, private_pem(Ed25519PrivateKey.generate()))
     pem = _read(path)
     if os.stat(path).st_mode & 0o077:
         raise Refused("bad-key", f"Others can read {path}. Run `chmod 600` on it.", path)

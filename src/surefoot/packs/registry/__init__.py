@@ -1,0 +1,1 @@
+"""Signed registries: their files, whom to trust, and what was revoked before."""
