@@ -63,8 +63,7 @@ def load_installed(project: str, entry: Entry) -> Pack:
 
 
 def read(project: str) -> Document:
-    if not os.path.isdir(project):
-        raise Refused("bad-project", f"The project {project} is not a folder.", project)
+    require_project(project)
     path = _without_links(project, INDEX)
     return parse(documents.read_bytes(path, "bad-index") if os.path.exists(path) else None, path)
 
@@ -85,8 +84,18 @@ def with_packs(document: Document, packs: list[Document]) -> Document:
     return {**document, "packs": sorted(packs, key=lambda e: sort_key(f"{e['id']}@{e['version']}"))}
 
 
+def require_project(project: str) -> None:
+    if os.path.islink(project) or not os.path.isdir(project):
+        message = f"The project {project} must be a folder that exists, and not a link to one."
+        raise Refused("bad-project", message, project)
+
+
+def link_refused(path: str) -> Refused:
+    return Refused("bad-project", f"{path} is a symbolic link, which packs never follow.", path)
+
+
 def _without_links(project: str, path: str) -> str:
     for name in path.split("/"):
         if os.path.islink(project := os.path.join(project, name)):
-            raise Refused("bad-project", f"{project} is a symbolic link. Remove it.", project)
+            raise link_refused(project)
     return project

@@ -1,16 +1,24 @@
 """Citadel's flags, and its way of printing: indented JSON, whatever `--json` says."""
 
 import argparse
+import json
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from surefoot.cli import codes
 from surefoot.cli.arguments import text
 from surefoot.cli.terminal import Terminal, inline
-from surefoot.core.receipt import Receipt
+from surefoot.core import limits
+from surefoot.core.errors import Refused
+from surefoot.packs import source_tree
 from surefoot.packs.documents import indented
+from surefoot.packs.pack import Pack
+
+if TYPE_CHECKING:
+    from surefoot.files.site import Site
+    from surefoot.packs.project import ProjectRequest
 
 _FLAGS = {
     "root": ("DIR", "the source tree, with packs/ and skills/ (default: here)"),
@@ -50,12 +58,20 @@ def path_from(options: argparse.Namespace, path: str | None) -> str:
     return os.path.abspath(os.path.join(options.start, path or "."))
 
 
+def pack_or_fault(options: argparse.Namespace) -> Pack | Refused:
+    """A fault of the chosen pack makes a verdict. Failing to choose one is an error."""
+    try:
+        return source_tree.find(path_from(options, options.root), options.pack)[0]
+    except Refused as error:
+        if error.code != "bad-pack":
+            raise
+        return error
+
+
 def print_json(terminal: Terminal, value: object) -> None:
     try:
         content = indented(value).decode()
     except UnicodeEncodeError:  # a path or an argument that is not UTF-8
-        import json
-
         content = json.dumps(value, indent=2) + "\n"
     terminal.say(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", content[:-1]))
 
@@ -65,13 +81,24 @@ def print_verdict(terminal: Terminal, verdict: Mapping[str, Any]) -> int:
     return codes.DONE if verdict["status"] == "passed" else codes.NEGATIVE
 
 
-def print_outcome(terminal: Terminal, receipt: Receipt, result: object) -> int:
-    """`result` is printed only if the transaction was kept."""
+def transact(
+    options: argparse.Namespace, terminal: Terminal, ask: "Callable[[Site], ProjectRequest]"
+) -> int:
+    """Performs a request in `--project`, and prints its result if the transaction is kept."""
+    from surefoot.files.evidence import KIND
+    from surefoot.packs.index import require_project
+    from surefoot.workspace import Workspace
+
+    require_project(project := path_from(options, options.project))
+    with Workspace.find(project, progress=terminal.progress) as workspace:
+        request = ask(workspace._engine.site)
+        receipt = workspace._engine.perform(KIND, request.call, request, limits.WAIT_SECONDS)
     terminal.has_acted = True
     terminal.warn(inline(f"{receipt.reason} Receipt: {receipt.id}"))
     if receipt.standing == "alive":
-        print_json(terminal, result)
-    elif terminal.as_json:
+        print_json(terminal, request.result)
+        return codes.NEGATIVE if request.is_negative else codes.DONE
+    if terminal.as_json:
         fault = {name: receipt.metadata.get(name) for name in ("code", "path")}
         print_json(terminal, {"error": {**fault, "message": receipt.reason, "id": receipt.id}})
     return codes.of_receipt(receipt)

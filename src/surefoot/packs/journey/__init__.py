@@ -1,0 +1,1 @@
+"""Citadel's record of a run that was made elsewhere."""

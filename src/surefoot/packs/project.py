@@ -1,0 +1,142 @@
+"""A project's packs as a transaction's draft sees them. The project is where paths count from."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from surefoot.core.errors import Refused
+from surefoot.core.events import Body
+from surefoot.files.draft import Draft
+from surefoot.files.looking import chunks
+from surefoot.files.requests import Request
+from surefoot.files.site import Site
+from surefoot.files.tree import Tree, parent_of
+from surefoot.packs import contents, documents, index
+from surefoot.packs.index import INDEX, Document, Entry
+from surefoot.packs.pack import MANIFEST, Manifest, Pack, decode
+
+
+class Copy(NamedTuple):
+    """What a pack's folder in the project holds now."""
+
+    path: str
+    files: list[str]  # as targets of the draft
+    folders: list[str]  # the same, inner ones first
+    digest: str | None  # None if no pack could be like this
+
+
+class Project:
+    def __init__(self, site: Site, draft: Draft) -> None:
+        self._site = site
+        self._draft = draft
+        self.folder = os.path.normpath(os.path.join(site.root, site.start))
+
+    def read(self, path: str) -> bytes | None:
+        version = self._draft.version(self._locate(path))
+        if version and version.kind != "file":
+            raise Refused("is-folder", f"{path} is a folder, where a file belongs.", path)
+        return version and self._draft.read(version, path)
+
+    def write(self, path: str, content: bytes) -> None:
+        self._draft.write(self._locate(path), content)
+
+    def read_index(self) -> tuple[Document, list[Entry]]:
+        path = f"{self.folder}/{INDEX}"
+        document = index.parse(self.read(INDEX), path)
+        return document, index.entries_of(document, path)
+
+    def write_index(self, document: Document) -> None:
+        if document == index.parse(None, INDEX):
+            self._draft.remove(self._locate(INDEX), prune=True)
+        else:
+            self.write(INDEX, documents.indented(document))
+
+    def manifest_of(self, entry: Entry) -> Manifest:
+        path = f"{entry.path}/{MANIFEST}"
+        try:
+            if (content := self.read(path)) is None:
+                raise Refused("bad-pack", f"{path} is missing.")
+            manifest = decode(content, Manifest, path)
+            if (manifest.id, manifest.version) != (entry.id, entry.version):
+                raise Refused("bad-pack", f"{path}: `id` or `version` differs from the index.")
+        except Refused as error:
+            message = f"{error.message} Install or uninstall {entry.id} with --force first."
+            raise Refused("pack-modified", message, path) from error
+        return manifest
+
+    def copy_at(self, path: str) -> Copy:
+        top = self._draft.version(target := self._locate(path))
+        if top is None or top.kind != "folder":
+            return Copy(path, [target] if top else [], [], None)
+        files, folders = list[str](), [target]
+        with closing(Tree(self._site.root_fd)) as tree:
+            for folder in folders:
+                for inner, is_folder in self._names_in(tree, folder):
+                    (folders if is_folder else files).append(inner)
+        # Only after the draft has saved each file: an edit is then either in this digest,
+        # or stops the swap.
+        try:
+            digest = contents.digest_of(f"{self.folder}/{path}", {}).hex()
+        except Refused:
+            digest = None
+        return Copy(path, files, folders[::-1], digest)
+
+    def remove(self, copy: Copy) -> None:
+        for target in copy.files:
+            self._draft.remove(target)
+        for target in copy.folders:
+            self._draft.remove_folder(target)
+
+    def prune_above(self, path: str) -> None:
+        while (path := parent_of(path)) and self._is_gone_or_empty(self._locate(path)):
+            pass
+
+    def put(self, pack: Pack, path: str) -> None:
+        """Hashes the very bytes that it plans, since the source may have changed meanwhile."""
+        self._locate(path)
+        digest = contents.ContentDigest(pack.folder)
+        with closing(contents.walk(pack.folder)) as files:
+            for name, fd, status in files:
+                size, target = status.st_size, self._draft.locate(f"{path}/{name}", follow=False)
+                content = digest.passing(name, chunks(fd, size), size)
+                self._draft.write_stream(target, content, size, bool(status.st_mode & 0o100))
+        if digest.hex() != pack.digest:
+            message = f"{pack.folder} changed after it was verified. Install it again."
+            raise Refused("bad-pack", message, pack.folder)
+
+    def _is_gone_or_empty(self, target: str) -> bool:
+        return self._draft.version(target) is None or self._draft.remove_folder(target)
+
+    def _names_in(self, tree: Tree, folder: str) -> Iterator[tuple[str, bool]]:
+        for name in os.listdir(tree.only(folder)):
+            target = self._draft.locate(f"{folder}/{name}", follow=False, from_root=True)
+            if version := self._draft.version(target):
+                yield target, version.kind == "folder"
+
+    def _locate(self, path: str) -> str:
+        names = path.split("/")
+        for count in range(1, len(names) + 1):
+            target = self._draft.locate(part := "/".join(names[:count]), follow=False)
+            if (version := self._draft.version(target)) and version.kind == "link":
+                raise index.link_refused(f"{self.folder}/{part}")
+        return target
+
+
+class ProjectRequest(Request):
+    is_negative = False  # whether the result is a verdict other than `passed`
+
+    def __init__(self, site: Site, name: str, details: Body) -> None:
+        super().__init__({"name": name, "details": details})
+        self._site = site
+        self.result: Body = {}  # what the command prints, if the transaction is kept
+
+    def plan(self, draft: Draft) -> Body:
+        try:
+            return self.plan_in(Project(self._site, draft))
+        except OSError as error:
+            # A refusal is tried again if another transaction was changing what this one read.
+            raise Refused("io-error", f"A file cannot be read or saved: {error}.") from error
+
+    def plan_in(self, project: Project) -> Body:
+        raise NotImplementedError
