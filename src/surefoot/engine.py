@@ -27,7 +27,12 @@ if TYPE_CHECKING:
     from surefoot.files.confined.delegating import Delegate
 
 # The modules whose `observe` settles a kind. An outbox is last: it depends on how the rest ended.
-_OBSERVERS = {"action": "actions.recovering", "run": "runs.reporting", "outbox": "actions.outbox"}
+_OBSERVERS = {
+    "action": "actions.recovering",
+    "run": "runs.reporting",
+    "pack": "packs.running.reporting",
+    "outbox": "actions.outbox",
+}
 
 
 class Engine:

@@ -40,7 +40,6 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 F = TypeVar("F", bound=Callable[..., Any])
-_ABOUT_FILES = ("apply", "sync", "manifest", "undo", "gc", "run", "capture", "rollback")
 
 
 class Workspace:
@@ -476,7 +475,8 @@ class Workspace:
         return UndoRequest(site, id_, listed, scope, markers, partial(outbox_of, site), mergers)
 
     def _in_full(self, operation: Operation) -> Operation:
-        if operation.name in _ABOUT_FILES:
+        row = self._journal.reader.operation(operation.id)
+        if row is None or row.kind in (evidence.KIND, evidence.CAPTURE, "gc"):
             return operation
         from surefoot.actions.views import describe
 

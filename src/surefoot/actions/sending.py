@@ -3,6 +3,8 @@
 import time
 from contextlib import suppress
 
+import msgspec
+
 from surefoot.actions import approvals, reconciling, reporting
 from surefoot.actions.admitting import Admission, Fenced, check_nothing_is_lost
 from surefoot.actions.capsules import Recorded, Sealer
@@ -56,6 +58,7 @@ class Sending:
         scope: str | None = None,
         conversation: str | None = None,
         may_start: bool = True,
+        needs_approval: bool = False,
         wait: float = limits.WAIT_SECONDS,
     ) -> None:
         self._desk = desk
@@ -65,6 +68,7 @@ class Sending:
         self._scope = scope  # a conversation or a change, within which `done` never expires
         self._details = {"conversation": conversation} if conversation else {}
         self._may_start = may_start  # otherwise only a replay or a hold can come of it
+        self._needs_approval = needs_approval  # whatever the settings say
         self._deadline = time.monotonic() + wait
         self._asked: set[str] = set()
         self._warnings: list[str] = []
@@ -110,6 +114,8 @@ class Sending:
         self, attempt: Attempt, call: Invocation, identified: Identified, sealer: Sealer
     ) -> Body | Blocked | Fenced | approvals.Unrequested:
         action, policy = call.declaration, self._desk.settings.policy()
+        if self._needs_approval:
+            policy = msgspec.structs.replace(policy, approve=frozenset({action.risk}))
         expires = call.key is None and self._scope is None
         admission = Admission(sealer.vault, policy, action, identified, expires)
         prepared = {

@@ -67,7 +67,7 @@ def print_receipt(terminal: Terminal, receipt: Receipt, *, in_full: bool = False
     if not in_full and len(changes) > _LISTED_FILES:
         terminal.say(f"  ... and {len(changes) - _LISTED_FILES:,} more")
     for command in receipt.commands:
-        _print_command(terminal, command, in_full)
+        print_command(terminal, command, in_full)
     parked = {each["path"]: each["cause"] for each in metadata.get("parked", ())}
     left = dict.fromkeys(metadata.get("conflicts", ()), "is as another process left it")
     for path, cause in list((left | parked).items())[: None if in_full else _LISTED_FILES]:
@@ -89,7 +89,7 @@ def print_kept(terminal: Terminal, kept: list[dict[str, str]]) -> None:
         terminal.say(f"  {terminal.paint('red', '!')} {inline(text)}")
 
 
-def _print_command(terminal: Terminal, command: CommandRecord, in_full: bool) -> None:
+def print_command(terminal: Terminal, command: CommandRecord, in_full: bool) -> None:
     passed = command["status"] == "ok"
     verdict = terminal.paint("green" if passed else "red", inline(command["status"]))
     took = terminal.paint("dim", f"({command['duration_ms'] / 1000:.1f} s)")

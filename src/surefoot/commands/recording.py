@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from surefoot.core.errors import SurefootError
@@ -12,7 +12,7 @@ from surefoot.journal import cancellation
 from surefoot.journal.attempt import Attempt
 from surefoot.journal.lifecycle import WAITING_VARIABLE
 
-CommandKind = Literal["sh_before", "sh_after", "build", "check"]
+CommandKind = Literal["sh_before", "sh_after", "build", "check", "step"]
 
 
 class CommandFailed(SurefootError):
@@ -38,18 +38,29 @@ def environment_for(operation: str) -> dict[str, str]:
     return {**os.environ, WAITING_VARIABLE: waiting}
 
 
-def carry_out(order: Order, on_tick: Callable[[str], None]) -> Ending:
-    """Run it from this process. What cuts it short is returned, so that its output is not lost."""
+def carry_out(
+    order: Order,
+    on_tick: Callable[[str], None],
+    argv: Sequence[str] = (),
+    environment: Mapping[str, str] | None = None,
+) -> Ending:
+    """Run it from this process. What cuts it short is returned, so that its output is not lost.
+
+    `argv` stands in for the shell and the order's command.
+    """
     from surefoot.commands.running import Output, run  # `subprocess` is slow to load
 
     def tick() -> None:
         cancellation.check()
         on_tick(f"{order.name}: {order.command}")
 
-    environment, output = environment_for(order.operation), Output()
+    environment, output = (
+        environment_for(order.operation) if environment is None else environment,
+        Output(),
+    )
     try:
         cancellation.check()
-        code = run(order.command, order.folder, environment, order.timeout, output, tick)
+        code = run(argv or order.command, order.folder, environment, order.timeout, output, tick)
     except BaseException as error:
         return Ending(None, output.text(), error)
     return Ending(code, output.text(), None)

@@ -38,7 +38,7 @@ def label_of(verdict: str, operation: str = "") -> str:
 class CommandRecord(TypedDict):
     """One run of a `before`, `after`, `build` or `check` command."""
 
-    kind: Literal["sh_before", "sh_after", "build", "check", "run"]
+    kind: Literal["sh_before", "sh_after", "build", "check", "run", "step"]
     cmd: str
     template_path: str | None
     target: str | None

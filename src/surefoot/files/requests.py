@@ -7,6 +7,7 @@ from surefoot.core import limits
 from surefoot.core.errors import Refused
 from surefoot.core.events import Body
 from surefoot.files.draft import Draft
+from surefoot.journal.attempt import Attempt
 
 
 class Commands(NamedTuple):
@@ -18,7 +19,7 @@ class Commands(NamedTuple):
 
 
 class Request:
-    """Apply, undo and resolve differ only in how they fill the draft."""
+    """Apply, sync, undo and the rest differ only in how they fill the draft."""
 
     commands = Commands()
     refusal: Refused | None = None  # known before any command has run
@@ -26,6 +27,9 @@ class Request:
 
     def __init__(self, call: Body) -> None:
         self.call = call
+
+    def precede(self, attempt: Attempt) -> None:
+        """Runs once, before the first plan."""
 
     def plan(self, draft: Draft) -> Body:
         """Returns what T1 should hold besides the evidence: subject, reason, details, releases."""

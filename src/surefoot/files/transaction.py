@@ -47,6 +47,7 @@ class FileTransaction:
         if self._commands is None:
             self._commands = request.commands
             self._run("sh_before", request.commands.before)
+            request.precede(self._attempt)
         preparation = Preparation(self._store, self._claims, self._attempt, request, snapshot)
         self._prepared = preparation.dispatch()
         self._commands = request.commands  # planning may have found some to be needless

@@ -1,0 +1,194 @@
+"""Run an installed pack: each step in a sandbox, and its changes as one transaction.
+
+A step goes to the runtime, or to the command that --bind gives it. It gets only
+what both the manifest and your flags allow. The same command resumes a run that
+was killed, or that ended with exit code 4."""
+
+import argparse
+import math
+import os
+from typing import Any
+
+from surefoot.cli import codes
+from surefoot.cli.arguments import UsageError, text, timeout
+from surefoot.cli.presenting import print_command, print_receipt
+from surefoot.cli.terminal import Terminal, block, inline
+from surefoot.core import limits
+from surefoot.core.receipt import Receipt
+from surefoot.packs.running import starting
+from surefoot.packs.running.deciding import WAITING
+from surefoot.packs.running.terms import Budgets, Grants, Terms
+from surefoot.packs.sandbox.hosts import Host, parse_host
+from surefoot.workspace import Workspace
+
+EXAMPLES = """examples:
+  surefoot pack run ci-recovery --allow-write --task 'pytest -q fails' \\
+      --model-host api.anthropic.com --env ANTHROPIC_API_KEY --verify check='pytest -q'
+  surefoot pack run acme/tidy --allow-write --bind format='ruff format .'"""
+_CODES = {
+    "verified": codes.DONE,
+    "interrupted": codes.NEGATIVE,
+    "unknown": codes.NEEDS_PERSON,
+    "needs-human-review": codes.NEEDS_PERSON,
+}
+_COLOURS = {"passed": "green", "failed": "red", "unknown": "yellow"}
+
+
+def _binding(value: str) -> tuple[str, str]:
+    name, _, command = value.partition("=")
+    if not command.strip():
+        raise argparse.ArgumentTypeError("must be an id, `=` and a command")
+    return name.strip(), command
+
+
+def _variable(value: str) -> tuple[str, str]:
+    name, equals, given = value.partition("=")
+    if not name or name.startswith("SUREFOOT_"):
+        raise argparse.ArgumentTypeError(f"cannot pass on {name!r}")
+    if not equals and name not in os.environ:
+        raise argparse.ArgumentTypeError(f"{name} is not set")
+    return name, given if equals else os.environ[name]
+
+
+def _host(value: str) -> Host:
+    try:
+        return parse_host(value)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _count(value: str) -> int:
+    if int(value) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(value)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add = parser.add_argument
+    add("pack", metavar="ID", type=text, help="an installed pack's id or name")
+    add("--project", metavar="DIR", help="default: the starting folder, or else its root")
+    add("--root", metavar="DIR", help="holds skills/ (default: the project)")
+    add("--registry", metavar="FILE", help="default: as in the settings, or as when installed")
+    add("--trust-roots", metavar="FILE", help="the keys that the registry must have")
+    add("--task", metavar="TEXT", default="", help="what this run is for; every step is told")
+    add("--bind", metavar="STEP=CMD", type=_binding, help="run CMD as this step", **many)
+    add("--verify", metavar="ID=CMD", type=_binding, help="run CMD as this verification", **many)
+    add("--runtime", choices=["claude-code", "codex"], help="default: as installed")
+    add("--runtime-program", metavar="PATH", help="default: claude or codex on PATH")
+    add("--runtime-arg", metavar="ARG", help="for the runtime, as --runtime-arg=--model", **many)
+    course = parser.add_mutually_exclusive_group().add_argument
+    course("--resume", action="store_true", default=None, help="go on, however the last run ended")
+    course("--fresh", dest="resume", action="store_false", help="start a new run in any case")
+    add = parser.add_argument_group("grants").add_argument
+    add("--allow-write", action="store_true", help="for a workspace-write pack")
+    add("--allow-artifacts", action="store_true", help="a read-only pack may make its artifacts")
+    add("--allow-host", metavar="HOST", type=_host, help="for a restricted network", **many)
+    add("--model-host", metavar="HOST", type=_host, help="the runtime's model", **many)
+    add("--env", metavar="NAME[=VALUE]", type=_variable, help="pass this variable on", **many)
+    add("--mount", metavar="PATH", type=text, help="show this path too, read-only", **many)
+    add("--unenforced", action="store_true", help="run even where there is no sandbox")
+    add = parser.add_argument_group("budgets").add_argument
+    add("--attempts", metavar="N", type=_count, default=1, help="at a step that fails (default: 1)")
+    add("--rounds", metavar="N", type=_count, default=20, help="of a repeating step (default: 20)")
+    add("--budget", metavar="S", type=timeout, default=math.inf, help="seconds for the whole run")
+    seconds = limits.COMMAND_SECONDS
+    add("--timeout", metavar="S", type=timeout, default=seconds, help="for each (default: 1800)")
+
+
+def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    def path(given: str | None) -> str | None:
+        return given and os.path.abspath(os.path.join(options.start, given))
+
+    for flag, pairs in (("--bind", options.bind), ("--verify", options.verify)):
+        if len(dict(pairs)) < len(pairs):
+            raise UsageError(f"{flag} names one id twice.")
+    grants = Grants(
+        options.allow_write,
+        options.allow_artifacts,
+        options.allow_host,
+        options.model_host,
+        dict(options.env),
+        [os.path.abspath(os.path.join(options.start, each)) for each in options.mount],
+        options.unenforced,
+    )
+    terms = Terms(
+        options.pack,
+        path(options.root),
+        path(options.registry),
+        path(options.trust_roots),
+        options.runtime,
+        path(options.runtime_program),
+        options.runtime_arg,
+        options.task,
+        dict(options.bind),
+        dict(options.verify),
+        grants,
+        Budgets(options.attempts, options.rounds, options.budget, options.timeout),
+        options.resume,
+    )
+    with Workspace.find(_project(options), progress=terminal.progress) as workspace:
+        receipt = starting.run(workspace._engine, terms)
+        terminal.has_acted = True
+        if terminal.as_json:
+            terminal.document(receipt.to_dict())
+        elif receipt.standing == "refused":
+            print_receipt(terminal, receipt)
+        else:
+            _print(terminal, workspace, receipt)
+    if receipt.standing == "refused":
+        return codes.of_receipt(receipt)
+    return _CODES.get(receipt.metadata["stopping_condition"], codes.NEGATIVE)
+
+
+def _project(options: argparse.Namespace) -> str:
+    start = os.path.join(options.start, options.project or "")
+    if options.project or os.path.isdir(os.path.join(start, ".citadel")):
+        return str(start)
+    with Workspace.find(start) as workspace:
+        return workspace.root
+
+
+def _print(terminal: Terminal, workspace: Workspace, receipt: Receipt) -> None:
+    found, condition = receipt.metadata, receipt.metadata["stopping_condition"]
+
+    def say(status: str, colour: str, what: str, failed: str | None = None) -> None:
+        terminal.say(f"  {terminal.paint(colour, f'{status:<9}')}{inline(what)}")
+        if failed and (each := workspace.show(failed).receipt):
+            for command in each.commands:
+                print_command(terminal, command, in_full=False)
+            if hosts := each.metadata.get("refused_hosts"):
+                terminal.say(f"    Not allowed to reach {inline(', '.join(hosts))}.")
+
+    heading = f"{found['conversation']}  {found['pack']} {found['version']}"
+    colour = "green" if condition == "verified" else "red"
+    heading += "  resumed" * found["resumed"]
+    terminal.say(f"{terminal.paint(colour, condition)}  {terminal.paint('dim', inline(heading))}")
+    for step in found["steps"]:
+        tries, last = len(step["receipts"]), "".join(step["receipts"][-1:])
+        what = f"step {step['id']}" + f", run {tries} times" * (tries > 1)
+        what += ", earlier" * (step["earlier"] == tries > 0)
+        if step["finished"]:
+            say("finished", "green", what)
+        else:
+            say("stopped", "yellow", what, last)
+    for each in found["actions"]:
+        say(each["outcome"], "green" if each["outcome"] == "done" else "yellow", each["action"])
+    for each in found["verifications"]:
+        what = f"verification {each['id']}" + " (optional)" * (not each["required"])
+        say(
+            each["status"],
+            _COLOURS[each["status"]],
+            what,
+            each["status"] != "passed" and each["receipt"],
+        )
+    for each in found["artifacts"]:
+        status, colour = ("found", "green") if each["hash"] else ("missing", "red")
+        say(status, colour, f"{each['path']}  {(each['hash'] or '')[:19]}".rstrip())
+    terminal.say(block(receipt.reason))
+    if condition in WAITING:
+        terminal.say("Run `surefoot pack run` again to resume, or add --fresh to start over.")
+    if not found["permissions"]["enforced"]:
+        terminal.warn("The permissions were not enforced, and the receipt says so.")
+    if not found["skills_pinned"]:
+        terminal.warn("The pack does not pin its skills, so they were not checked.")

@@ -1,0 +1,1 @@
+"""`pack run`: a journalled run of an installed pack, within what it and its operator allow."""

@@ -1,0 +1,139 @@
+"""A step writes to a copy of the workspace. What it changed there lands as one transaction."""
+
+import os
+import shutil
+import stat
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from surefoot.core.errors import Refused
+from surefoot.files.draft import Draft
+from surefoot.files.looking import READ_FLAGS, chunks
+from surefoot.journal import cancellation
+
+# Mounted as they are, read-only: history, installed packs, settings, and installed dependencies.
+_GUARDED = frozenset({".git", ".citadel", ".surefoot", "surefoot.toml"})
+_DEPENDENCIES = frozenset({"node_modules", ".venv", "venv", ".tox", ".nox"})
+_CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
+_CLOCK_TICK_SECONDS = 0.02
+
+Stamp = tuple[int, ...]
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    if stat.S_ISDIR(status.st_mode):
+        return (stat.S_IFDIR,)
+    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class WorkingCopy:
+    """`hidden` is left out and `guarded` cannot be written. Both are relative to the root."""
+
+    def __init__(
+        self, root: str, folder: str, hidden: Collection[str], guarded: Collection[str]
+    ) -> None:
+        self._root = root
+        self.folder = folder
+        self._hidden = hidden
+        self._guarded = guarded
+        self._stamps: dict[str, tuple[Stamp, Stamp]] = {}  # of the original, and of its copy
+        self.borrowed: list[str] = []  # not copied; each has an empty stand-in to mount over
+
+    def fill(self) -> None:
+        os.mkdir(self.folder)
+        for path, status in self._walk(self._root, borrowing=True):
+            source, copy = f"{self._root}/{path}", f"{self.folder}/{path}"
+            # What has just gone, or cannot be read, is not there for the step.
+            with suppress(FileNotFoundError, PermissionError):
+                if stat.S_ISDIR(status.st_mode):
+                    os.mkdir(copy)
+                elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                    shutil.copy2(source, copy, follow_symlinks=False)
+                self._stamps[path] = _stamp(status), _stamp(os.lstat(copy))
+        for path in self.borrowed:
+            if os.path.isdir(f"{self._root}/{path}"):
+                os.mkdir(f"{self.folder}/{path}")
+            else:
+                os.mknod(f"{self.folder}/{path}")
+        time.sleep(_CLOCK_TICK_SECONDS)  # so that any write by the step gives a new stamp
+
+    def changes(self) -> dict[str, os.stat_result | None]:
+        """In path order, with None for what is gone."""
+        now = dict(self._walk(self.folder, borrowing=False))
+        changed: dict[str, os.stat_result | None] = dict.fromkeys(self._stamps.keys() - now.keys())
+        for path, status in now.items():
+            if path not in self._stamps or self._stamps[path][1] != _stamp(status):
+                changed[path] = status
+        return dict(sorted(changed.items()))
+
+    def plan(self, draft: Draft) -> None:
+        changes = self.changes()
+        for path in changes:
+            self._require_untouched(draft, path)
+        for path in reversed(changes):
+            present, status = draft.version(path), changes[path]
+            if present and present.kind == "folder":
+                if not (status and stat.S_ISDIR(status.st_mode)):
+                    draft.remove_folder(path)
+            elif present and (status is None or stat.S_ISDIR(status.st_mode)):
+                draft.remove(path)
+        for path, status in changes.items():
+            if status is not None:
+                bring(draft, path, f"{self.folder}/{path}", status, self._mode_of(path))
+
+    def _mode_of(self, path: str) -> int | None:
+        return self._stamps[path][1][0] if path in self._stamps else None
+
+    def _require_untouched(self, draft: Draft, path: str) -> None:
+        """After the draft has read it, so that a still later edit is the transaction's to find."""
+        draft.version(path)
+        now = None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            above = os.path.dirname(f"{self._root}/{path}")
+            if os.path.realpath(above) == above:
+                now = _stamp(os.lstat(f"{self._root}/{path}"))
+        if now != (self._stamps[path][0] if path in self._stamps else None):
+            message = f"{path} was changed by another process while the step ran, and is left so."
+            raise Refused("conflict", message, path)
+
+    def _walk(self, top: str, *, borrowing: bool) -> Iterator[tuple[str, os.stat_result]]:
+        """Each folder before what is in it. No link is followed."""
+        folders, borrowed = [""], set(self.borrowed)
+        while folders:
+            cancellation.check()
+            above = folders.pop()
+            try:
+                entries = list(os.scandir(f"{top}/{above}"))
+            except (FileNotFoundError, PermissionError):
+                if not borrowing:
+                    raise
+                continue
+            for entry in entries:
+                path, is_folder = above + entry.name, entry.is_dir(follow_symlinks=False)
+                is_guarded = entry.name.lower() in _GUARDED or path in self._guarded
+                if path in borrowed or (is_folder and entry.name in _CACHES):
+                    continue
+                if not borrowing and (is_guarded or path in self._hidden):
+                    raise Refused("overstepped", f"It made {path}, which no step may.", path)
+                if path in self._hidden or (borrowing and is_guarded and entry.is_symlink()):
+                    continue
+                if is_guarded or (is_folder and entry.name in _DEPENDENCIES):
+                    self.borrowed += [path] * borrowing
+                    continue
+                folders += [f"{path}/"] * is_folder
+                with suppress(FileNotFoundError):
+                    yield path, entry.stat(follow_symlinks=False)
+
+
+def bring(draft: Draft, path: str, copy: str, status: os.stat_result, old_mode: int | None) -> None:
+    """Pipes and sockets are left behind, and so is a set-id bit."""
+    if stat.S_ISDIR(status.st_mode):
+        draft.make_folder(path)
+    elif stat.S_ISLNK(status.st_mode):
+        draft.write(path, os.readlink(os.fsencode(copy)), link=True)
+    elif stat.S_ISREG(status.st_mode):
+        with open(os.open(copy, READ_FLAGS), "rb") as file:
+            draft.write_stream(path, chunks(file.fileno(), status.st_size), status.st_size, None)
+        if (written := draft.version(path)) and status.st_mode != old_mode:
+            draft.place(path, written._replace(mode=status.st_mode & 0o777, masked=False))

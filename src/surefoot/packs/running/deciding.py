@@ -1,0 +1,111 @@
+"""What a run does next, and the condition that it stops in. No I/O."""
+
+import re
+from collections.abc import Iterable, Sequence
+from graphlib import TopologicalSorter
+from typing import Literal, NamedTuple
+
+from surefoot.core.events import Body
+from surefoot.packs.pack import Step
+from surefoot.packs.running.terms import Budgets
+
+Condition = Literal[
+    "verified",
+    "failed",
+    "blocked",
+    "unknown",
+    "needs-human-review",
+    "budget-exhausted",
+    "attempt-limit",
+    "unsafe-to-continue",
+    "interrupted",  # no stopping condition of a pack's: the run is not over
+]
+WAITING = ("interrupted", "needs-human-review", "unknown", "budget-exhausted")
+CUT_SHORT = ("interrupted", "cancelled")
+_AT_ONCE: dict[str, Condition] = {
+    "overstepped": "unsafe-to-continue",
+    "out-of-time": "budget-exhausted",
+    "blocked-by-parked": "needs-human-review",
+    "parked": "needs-human-review",
+}
+_ENGLISH = {
+    *("a", "an", "and", "are", "be", "each", "every", "has", "have", "is", "must", "no", "not"),
+    *("of", "should", "that", "the", "to", "was", "were"),
+}
+
+
+class Stop(Exception):
+    def __init__(self, condition: Condition, why: str, waits_for: str | None = None) -> None:
+        self.condition = condition
+        self.why = why
+        self.waits_for = waits_for  # the operation that a person must decide on
+
+
+class Try(NamedTuple):
+    """One transaction of a step."""
+
+    id: str
+    kept: bool
+    code: str | None
+    reason: str
+    seconds: float
+    counts: bool  # against the present budgets
+    again: bool
+    stop: Condition | None
+
+
+def in_order(steps: Sequence[Step]) -> list[Step]:
+    """Each after those that it depends on, and otherwise as the file has them."""
+    numbers = {step.id: number for number, step in enumerate(steps)}
+    sorter = TopologicalSorter({step.id: step.depends_on for step in steps})
+    sorter.prepare()
+    ready, order = list[str](), list[Step]()
+    while sorter.is_active():
+        ready = sorted([*ready, *sorter.get_ready()], key=numbers.__getitem__)
+        order.append(steps[numbers[ready[0]]])
+        sorter.done(ready.pop(0))
+    return order
+
+
+def is_finished(tries: Sequence[Try]) -> bool:
+    return bool(tries) and tries[-1].kept and not (tries[-1].again or tries[-1].stop)
+
+
+def check_budgets(step: str, tries: Sequence[Try], budgets: Budgets) -> None:
+    """Before another try. A kill uses up neither an attempt nor a round."""
+    counted, failures = [each for each in tries if each.counts], list[Try]()
+    for each in counted:
+        failures = [] if each.kept else failures + [each] * (each.code not in CUT_SHORT)
+    if len(failures) >= budgets.attempts:
+        if budgets.attempts == 1:
+            raise Stop("failed", f"{step}: {failures[-1].reason}")
+        raise Stop("attempt-limit", f"{step} failed {len(failures)} times. {failures[-1].reason}")
+    if sum(each.kept and each.again for each in counted) >= budgets.rounds:
+        raise Stop("budget-exhausted", f"{step} has more to do after {budgets.rounds} rounds.")
+
+
+def check_ending(step: str, latest: Try) -> None:
+    """After a try, for what no further try may follow."""
+    if latest.code in CUT_SHORT:
+        raise Stop("interrupted", f"{step}: {latest.reason}")
+    if condition := latest.stop or _AT_ONCE.get(latest.code or ""):
+        raise Stop(condition, f"{step}: {latest.reason}")
+
+
+def is_prose(command: str) -> bool:
+    """Words alone that read as English. Run, "true to the plan" would pass."""
+    words = [word.rstrip(",:.!?") for word in command.split()]
+    if not all(word[:1].isalnum() and re.sub("[-'’]", "", word).isalnum() for word in words):
+        return False
+    return words[0][0].isupper() or not _ENGLISH.isdisjoint(words)
+
+
+def verdict(verifications: Iterable[Body], artifacts: Iterable[Body]) -> Stop:
+    required = [each for each in verifications if each["required"]]
+    if failed := [each["id"] for each in required if each["status"] == "failed"]:
+        return Stop("failed", f"Verification failed: {', '.join(failed)}.")
+    if missing := [each["path"] for each in artifacts if each["hash"] is None]:
+        return Stop("failed", f"A declared artifact is missing: {', '.join(missing)}.")
+    if unknown := [each["id"] for each in required if each["status"] == "unknown"]:
+        return Stop("unknown", f"Not checked. Bind a command with --verify {unknown[0]}=CMD.")
+    return Stop("verified", "Every required verification passed, and every artifact is there.")

@@ -1,0 +1,214 @@
+"""Takes a run through its steps, their actions and its verifications."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from surefoot.actions.driving import drive
+from surefoot.actions.sending import Sending
+from surefoot.core import limits
+from surefoot.core.errors import ApprovalNeeded, OutcomeUnknown
+from surefoot.core.events import Body
+from surefoot.core.receipt import Receipt
+from surefoot.engine import Engine
+from surefoot.files.evidence import KIND
+from surefoot.files.requests import Request
+from surefoot.history.selecting import paths_of
+from surefoot.packs.pack import Step
+from surefoot.packs.running import artifacts, briefing, deciding, history
+from surefoot.packs.running.admitting import Admitted
+from surefoot.packs.running.deciding import Stop, Try
+from surefoot.packs.running.stage import Reach, Stage, base_environment
+from surefoot.packs.running.steps import Job, StepRequest, VerificationRequest
+from surefoot.packs.running.terms import Terms
+from surefoot.packs.sandbox.enclosure import Mount
+
+_SECRET = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
+_NOT_FOUND = 127  # the shell's exit code for a word that is no program
+
+
+class Work:
+    """`found` fills as it goes, so that a run that stops says how far it came."""
+
+    def __init__(
+        self, engine: Engine, terms: Terms, admitted: Admitted, operation: str, prepared: Body
+    ) -> None:
+        self._engine = engine
+        self._site, self._reader = engine.site, engine.journal.reader
+        self._terms = terms
+        self._admitted = admitted
+        self._manifest = admitted.pack.manifest
+        self._operation = operation
+        self._run, self._budget_from = prepared["run"], prepared["budget_from"]
+        self._steps = deciding.in_order(admitted.pack.workflow.steps)
+        earlier = [each for step in self._steps for each in self._tries(step)]
+        spent = sum(each.seconds for each in earlier if each.counts)
+        self._deadline = time.monotonic() + terms.budgets.seconds - spent
+        # What later steps can read, by file name.
+        self._told = {f"verify/{id_}": f"{text}\n" for id_, text in terms.verifications.items()}
+        self.found: Body = {"steps": [], "actions": [], "verifications": [], "artifacts": []}
+
+    def carry_out(self) -> Stop:
+        try:
+            for step in self._steps:
+                self._finish(step)
+            for each in self._manifest.verification:
+                checked = self._verify(each.id, each.command)
+                self.found["verifications"].append(
+                    {"id": each.id, "required": each.required, **checked}
+                )
+        except Stop as stop:
+            return stop
+        self.found["artifacts"] = [
+            artifacts.describe(self._site, a) for a in self._manifest.artifacts
+        ]
+        return deciding.verdict(self.found["verifications"], self.found["artifacts"])
+
+    def _finish(self, step: Step) -> None:
+        tries, budgets = self._tries(step), self._terms.budgets
+        summary = {"id": step.id, "finished": False, "earlier": len(tries), "receipts": []}
+        self.found["steps"].append(summary)
+        while True:
+            summary["receipts"] = [each.id for each in tries]
+            for number, each in enumerate(tries, 1):
+                self._follow_up(f"earlier/{step.id}.{number}", each)
+            if deciding.is_finished(tries):
+                summary["finished"] = True
+                return
+            if tries and tries[-1].code == "parked":
+                raise Stop("needs-human-review", tries[-1].reason, tries[-1].id)
+            deciding.check_budgets(step.id, tries, budgets)
+            self._try(step, sum(each.kept for each in tries) + 1)
+            tries = self._tries(step)
+            summary["receipts"] = [each.id for each in tries]
+            deciding.check_ending(step.id, tries[-1])
+
+    def _tries(self, step: Step) -> list[Try]:
+        intent = history.step_intent(self._run, step.id)
+        return history.tries(self._reader, intent, self._budget_from)
+
+    def _follow_up(self, name: str, done: Try) -> None:
+        if f"{name}.txt" in self._told or not (
+            receipt := history.receipt_of(self._reader, done.id)
+        ):
+            return
+        told = {"txt": [*(each["output"] for each in receipt.commands), done.reason]}
+        if done.kept:
+            paths = (os.path.relpath(path, self._site.start or ".") for path in paths_of(receipt))
+            told |= {"files": list(paths), "actions": list(self._send_actions_of(done))}
+        for suffix, lines in told.items():
+            self._told[f"{name}.{suffix}"] = "".join(f"{line}\n" for line in lines)
+
+    def _send_actions_of(self, done: Try) -> Iterator[str]:
+        """After a resume, the fences answer for those that have gone."""
+        if not (sealed := history.sealed_actions(self._reader, done.id)):
+            return
+        desk = self._engine.desk
+        for number, action in enumerate(history.open_actions(desk.vault, done.id, sealed)):
+            sending = Sending(
+                desk,
+                action,
+                key=str(number),
+                scope=done.id,
+                conversation=self._run,
+                needs_approval=True,
+            )
+            sent, kind = drive(sending.steps()), action._name()
+            id_ = sent.receipt.metadata.get("replay_of", sent.receipt.id)
+            self.found["actions"].append({"action": kind, "receipt": id_, "outcome": sent.outcome})
+            if isinstance(sent.error, ApprovalNeeded):
+                raise Stop("needs-human-review", sent.error.message, sent.error.id)
+            if isinstance(sent.error, OutcomeUnknown):
+                raise Stop("unknown", sent.error.message, sent.error.id)
+            if sent.outcome != "done":
+                raise Stop(
+                    "failed" if sent.outcome == "rejected" else "blocked", sent.receipt.reason
+                )
+            yield f"{kind} {id_}"
+
+    def _try(self, step: Step, round_: int) -> None:
+        admitted, terms = self._admitted, self._terms
+        bound, is_read_only = terms.steps.get(step.id), self._is_read_only()
+        variables = {"SUREFOOT_STEP": step.id, "SUREFOOT_ROUND": str(round_)}
+        lands = self._manifest.artifacts if is_read_only and terms.grants.artifacts else ()
+        with closing(self._stage(variables, by_runtime=bound is None)) as stage:
+            text = briefing.prompt(
+                admitted.pack, step, admitted.skills, terms.task, stage.given, bool(lands)
+            )
+            briefing.lay_out(stage.given, admitted.skills, {"prompt.md": text, **self._told})
+            if bound is None:
+                assert admitted.runtime is not None
+                argv = admitted.runtime.command(f"{stage.given}/prompt.md", terms.runtime_arguments)
+                job = self._job(f"{admitted.runtime_name}: {step.skill}", argv)
+            else:
+                job = self._job(bound, ["/bin/sh", "-c", bound])
+            call = self._call("pack-step", {"step": step.id, "round": round_, "turn": self._run})
+            call["intent"] = history.step_intent(self._run, step.id)
+            self._perform(
+                StepRequest(
+                    call,
+                    self._site,
+                    stage,
+                    job,
+                    self._manifest,
+                    needs_copy=not (is_read_only and admitted.is_enforced),
+                    artifacts=lands,
+                    vault=lambda: self._engine.desk.vault,
+                )
+            )
+
+    def _verify(self, id_: str, written: str) -> Body:
+        bound = self._terms.verifications.get(id_)
+        unknown = {"status": "unknown", "checked": False, "command": None, "receipt": None}
+        if bound is None and deciding.is_prose(written):
+            return unknown
+        command = bound or written
+        with closing(self._stage({}, by_runtime=False)) as stage:
+            briefing.lay_out(stage.given, self._admitted.skills, self._told)
+            job = self._job(command, ["/bin/sh", "-c", command])
+            call = self._call("pack-verify", {"verification": id_})
+            receipt = self._perform(VerificationRequest(call, self._site, stage, job))
+        code, ran = receipt.metadata.get("code"), {"command": command, "receipt": receipt.id}
+        if code in deciding.CUT_SHORT:
+            raise Stop("interrupted", f"{id_}: {receipt.reason}")
+        if code == "out-of-time":
+            raise Stop("budget-exhausted", f"{id_}: {receipt.reason}")
+        if code is None:
+            return {"status": "passed", "checked": True, **ran}
+        if code != "check-failed" or (not bound and receipt.commands[0]["exit_code"] == _NOT_FOUND):
+            return unknown | ran
+        return {"status": "failed", "checked": True, **ran}
+
+    def _is_read_only(self) -> bool:
+        return self._manifest.permissions.filesystem == "read-only"
+
+    def _stage(self, variables: dict[str, str], *, by_runtime: bool) -> Stage:
+        grants, admitted = self._terms.grants, self._admitted
+        hosts, environment = list(grants.hosts), base_environment()
+        mounts = [Mount(path, path) for path in grants.mounts]
+        if by_runtime and (runtime := admitted.runtime):
+            hosts, mounts = [*hosts, *grants.model_hosts], [*mounts, *runtime.mounts]
+            environment |= runtime.environment
+            environment["PATH"] = os.pathsep.join([*runtime.path, environment["PATH"]])
+        variables |= {"SUREFOOT_TASK": self._terms.task, "SUREFOOT_PACK": admitted.pack.folder}
+        environment |= {**grants.environment, **variables}
+        secrets = [
+            value for name, value in grants.environment.items() if value and _SECRET.search(name)
+        ]
+        reach = Reach(hosts, mounts, environment, admitted.guarded, secrets, admitted.is_enforced)
+        return Stage(self._site, self._operation, reach)
+
+    def _job(self, shown: str, argv: Sequence[str]) -> Job:
+        left, timeout = self._deadline - time.monotonic(), self._terms.budgets.timeout
+        if left <= 0:
+            raise Stop("budget-exhausted", "The run's time is used up.")
+        return Job(shown, argv, min(left, timeout), left <= timeout)
+
+    def _call(self, name: str, details: Body) -> Body:
+        about = {"pack": self._manifest.id, "conversation": self._run}
+        return {"name": name, "details": about | details}
+
+    def _perform(self, request: Request) -> Receipt:
+        return self._engine.perform(KIND, request.call, request, limits.WAIT_SECONDS)
