@@ -1,0 +1,89 @@
+"""Changes a trust file. Pinned keys are copied to `keys/` beside it, so that it can be moved."""
+
+import os
+from itertools import groupby
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from msgspec.structs import replace
+
+from surefoot.core.errors import Refused
+from surefoot.packs import documents
+from surefoot.packs.publishing import keys, writing
+from surefoot.packs.registry.reading import public_key
+from surefoot.packs.registry.records import PublisherPin, RegistryPin, TrustFile, publisher_of
+from surefoot.vault.signing import public_pem
+
+
+def pin_registry(path: str, key_path: str, key_id: str | None, *, force: bool) -> TrustFile:
+    key = public_key(key_path)
+    pin = RegistryPin(key_id or keys.key_id(key), _place(key))
+    with writing.updating(path):
+        trust = TrustFile(1, "pack_registry_trust", pin, [])
+        if os.path.lexists(path):
+            trust = _read(path)
+            same = trust.registry.key_id == pin.key_id and _holds(path, trust.registry, key)
+            if not (same or force):
+                message = (
+                    f"{path} pins {trust.registry.key_id} for the registry, which has only one "
+                    "key. Add --force to replace it, or --pack if this is a publisher's key."
+                )
+                raise Refused("already-pinned", message, path)
+        return _write(path, replace(trust, registry=pin), key)
+
+
+def pin_publisher(path: str, key_path: str, key_id: str | None, pack_ids: list[str]) -> TrustFile:
+    key = public_key(key_path)
+    key_id = key_id or keys.key_id(key)
+    _require_started(path)
+    with writing.updating(path):
+        trust = _read(path)
+        pins = {(pin.publisher_id, pin.key_id): pin for pin in trust.publishers}
+        for owner, packs in groupby(sorted(pack_ids), publisher_of):
+            held = pins.get((owner, key_id))
+            if held and not _holds(path, held, key):
+                message = f"{path} pins another key of {owner} as {key_id}. Unpin that first."
+                raise Refused("already-pinned", message, path)
+            granted = sorted({*packs, *(held.pack_ids if held else ())})
+            pins[owner, key_id] = PublisherPin(owner, key_id, _place(key), granted)
+        return _write(path, replace(trust, publishers=list(pins.values())), key)
+
+
+def unpin(path: str, publisher_id: str, key_id: str) -> TrustFile:
+    _require_started(path)
+    with writing.updating(path):
+        trust = _read(path)
+        kept = [p for p in trust.publishers if (p.publisher_id, p.key_id) != (publisher_id, key_id)]
+        if kept == trust.publishers:
+            raise Refused("not-pinned", f"{path} pins no key {key_id} of {publisher_id}.", path)
+        trust = replace(trust, publishers=kept)
+        writing.replace(path, documents.indented(trust))
+        return trust
+
+
+def _require_started(path: str) -> None:
+    if not os.path.lexists(path):
+        message = f"{path} does not exist. Start it by pinning the registry's key, with no --pack."
+        raise Refused("bad-trust", message, path)
+
+
+def _read(path: str) -> TrustFile:
+    return documents.read(path, TrustFile, "bad-trust")
+
+
+def _place(key: Ed25519PublicKey) -> str:
+    return f"keys/{keys.key_id(key)}.pem"
+
+
+def _holds(path: str, pin: RegistryPin | PublisherPin, key: Ed25519PublicKey) -> bool:
+    file = f"{os.path.dirname(path)}/{pin.public_key_path}"
+    return os.path.isfile(file) and public_key(file) == key
+
+
+def _write(path: str, trust: TrustFile, key: Ed25519PublicKey) -> TrustFile:
+    copy = f"{os.path.dirname(path)}/{_place(key)}"
+    if os.path.islink(os.path.dirname(copy)) or os.path.islink(copy):
+        raise Refused("bad-trust", f"{copy} is reached through a symbolic link.", copy)
+    if not os.path.isfile(copy) or public_key(copy) != key:
+        writing.create(copy, public_pem(key).encode())
+    writing.replace(path, documents.indented(trust))
+    return trust
