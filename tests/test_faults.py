@@ -27,6 +27,8 @@ SAMPLE = {
     "power-ext4/run/usual": 3,
     "kill/sync/unprivileged": 19,
     "eio/sync-formatted/unprivileged": 11,
+    "kill/pack-upgrade/unprivileged": 41,
+    "eio/pack-uninstall/unprivileged": 17,
     "kill/send-http/unprivileged": 4,
     "kill/send-git-push/unprivileged": 9,
     "eio/send-email/unprivileged": 3,

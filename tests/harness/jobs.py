@@ -6,11 +6,12 @@ from harness import action_scenarios, campaigns, disks, ordering, races
 from harness.action_scenarios import ACTION_SCENARIOS
 from harness.bench import VARIANTS
 from harness.capture_scenarios import CAPTURE_SCENARIOS
+from harness.pack_scenarios import PACK_SCENARIOS
 from harness.recipe_scenarios import RECIPE_SCENARIOS
 from harness.scenarios import FILE_SCENARIOS
 
 FILE_SYSTEMS = ("ext4", "xfs", "btrfs")
-SCENARIOS = {**FILE_SCENARIOS, **CAPTURE_SCENARIOS, **RECIPE_SCENARIOS}
+SCENARIOS = {**FILE_SCENARIOS, **CAPTURE_SCENARIOS, **RECIPE_SCENARIOS, **PACK_SCENARIOS}
 CAMPAIGNS = {
     "kill": campaigns.kills,
     "eio": campaigns.io_errors,
@@ -60,7 +61,7 @@ JOBS = (
     + [
         Job(campaign, scenario, variant)
         for campaign in _MAIN_CAMPAIGNS
-        for scenario in (*CAPTURE_SCENARIOS, *RECIPE_SCENARIOS)
+        for scenario in (*CAPTURE_SCENARIOS, *RECIPE_SCENARIOS, *PACK_SCENARIOS)
         for variant in ("usual", "unprivileged", "state-apart")
     ]
     + [
