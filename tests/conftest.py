@@ -11,8 +11,9 @@ pytest.register_assert_rewrite("harness", "project")
 @pytest.fixture(autouse=True, scope="session")
 def own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("STATE", "KEY", "SIGNING_KEY", "OPERATIONS"):
-            patch.delenv(f"SUREFOOT_{name}", raising=False)
+        for name in [name for name in os.environ if name.startswith("SUREFOOT_")]:
+            if name != "SUREFOOT_EXAMPLES":
+                patch.delenv(name)
         patch.setenv("SUREFOOT_HOME", str(tmp_path_factory.mktemp("home")))
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # each start would compile
         os.umask(0o022)

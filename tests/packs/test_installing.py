@@ -253,3 +253,13 @@ def test_concurrent_installs_lose_no_entry(project, packs, pair):
     assert [result.code for result in results] == [0, 0], results
     assert packs.ids() == [f"acme/{name}" for name in names[0 if pair % 2 else 1 :]]
     assert len(project.tree()) == 1 + 2 * len(packs.ids())
+
+
+def test_an_install_plans_again_if_an_uninstall_prunes_its_folder(project, packs):
+    packs.build("other")
+    packs("install", "lint")
+    with packs.start("install", "other", calls=None) as run:
+        run.until(lambda call: call.needs == "tmpfile" and "/.citadel/" in call.paths[0])
+        packs("uninstall", "acme/lint")
+        assert run.finish().code == 0
+    assert packs.ids() == ["acme/other"]

@@ -56,10 +56,10 @@ def over_tls(model, authority_file):
 def provider_flags(runtime, host, authority_file):
     flags = ["--model-host", host, "--mount", authority_file]
     if runtime == "codex":
-        flags += ["--env", "CODEX_API_KEY", "--env", f"SSL_CERT_FILE={authority_file}"]
+        flags += ["--model-env", "CODEX_API_KEY", "--env", f"SSL_CERT_FILE={authority_file}"]
         url = f'--runtime-arg=--config=openai_base_url="https://{host}/v1"'
         return [*flags, url, "--runtime-arg=--model=gpt-5.5"]
-    flags += ["--env", "ANTHROPIC_API_KEY", "--env", f"NODE_EXTRA_CA_CERTS={authority_file}"]
+    flags += ["--model-env", "ANTHROPIC_API_KEY", "--env", f"NODE_EXTRA_CA_CERTS={authority_file}"]
     return [*flags, "--env", f"ANTHROPIC_BASE_URL=https://{host}"]
 
 

@@ -3,6 +3,8 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,7 +12,8 @@ from pathlib import Path
 
 import pytest
 from harness.tracing import Traced, swap_of
-from packs.building import step
+from packs.building import build_pack, step
+from packs.publishing import Registry
 from packs.running import (
     approve,
     bound,
@@ -279,3 +282,29 @@ def test_without_a_sandbox_a_run_is_refused_or_recorded_as_not_enforced(project,
         "unsafe-to-continue",
         {"report.txt": "x"},
     )
+
+
+def test_a_run_checks_the_skills_and_the_registry_again(project):
+    build_pack(project.root, steps=[step("one")], artifacts=["skills"])
+    project.lay({"report.txt": "x"})
+    registry = Registry(project / "trust")
+    registry.publish(project.root, "lint")
+    flags = ("--project", ".", "--runtime", "codex", *registry.flags)
+    assert command(project, "pack install", "lint", *flags).code == 0
+    code, found = run(project, one="true")
+    assert (code, found["skills_pinned"], found["registry"]["registry_id"]) == (0, True, "main")
+    project.lay({"skills/scan/extra.md": "Also do this."})
+    assert run(project, one="true")[1]["code"] == "skill-changed"
+    (project / "skills/scan/extra.md").unlink()
+    registry.revoke("acme/lint")
+    assert run(project, one="true")[1]["code"] == "pack-revoked"
+
+
+def test_the_example_for_ci():
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    script = Path(__file__).parents[2] / "examples/pack-ci/run.sh"
+    done = subprocess.run(
+        [script], env={**os.environ, "PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "every required verification has passed" in done.stdout and "RETIRED" in done.stdout

@@ -95,9 +95,11 @@ class Preparation:
 
             cancellation.check()
             attempt.dispatch(prepared, guard, bundle, self._room_to_settle(prepared, count))
-        except BaseException:
+        except BaseException as error:
             flusher.close()
             stager.withdraw()
+            if isinstance(error, Refused | OSError) and not attempt.dispatched:
+                self._check_turn(reader, read)  # another operation may have pruned a folder
             raise
         return prepared
 

@@ -13,6 +13,7 @@ from surefoot.packs.pack import Pack, load
 
 PACKS = ".citadel/packs"
 INDEX = f"{PACKS}/index.json"
+INSTALLS = "pack-install"  # their intent in the journal
 
 Document = dict[str, Any]  # the whole index, with any keys that other tools have added
 

@@ -26,6 +26,7 @@ class Terms(NamedTuple):
 class InstallRequest(ProjectRequest):
     def __init__(self, site: Site, root: str, selector: str, terms: Terms) -> None:
         super().__init__(site, "pack-install", {"pack": selector, "forced": terms.force})
+        self.call["intent"] = index.INSTALLS
         self._source = (root, selector)
         self._terms = terms
 

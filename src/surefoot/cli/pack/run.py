@@ -23,7 +23,8 @@ from surefoot.workspace import Workspace
 
 EXAMPLES = """examples:
   surefoot pack run ci-recovery --allow-write --task 'pytest -q fails' \\
-      --model-host api.anthropic.com --env ANTHROPIC_API_KEY --verify check='pytest -q'
+      --model-host api.anthropic.com --model-env ANTHROPIC_API_KEY \\
+      --verify check='pytest -q'
   surefoot pack run acme/tidy --allow-write --bind format='ruff format .'"""
 _CODES = {
     "verified": codes.DONE,
@@ -85,6 +86,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--allow-artifacts", action="store_true", help="a read-only pack may make its artifacts")
     add("--allow-host", metavar="HOST", type=_host, help="for a restricted network", **many)
     add("--model-host", metavar="HOST", type=_host, help="the runtime's model", **many)
+    add("--model-env", metavar="NAME", type=_variable, help="its key, for it alone", **many)
     add("--env", metavar="NAME[=VALUE]", type=_variable, help="pass this variable on", **many)
     add("--mount", metavar="PATH", type=text, help="show this path too, read-only", **many)
     add("--unenforced", action="store_true", help="run even where there is no sandbox")
@@ -107,8 +109,9 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
         options.allow_write,
         options.allow_artifacts,
         options.allow_host,
-        options.model_host,
         dict(options.env),
+        options.model_host,
+        dict(options.model_env),
         [os.path.abspath(os.path.join(options.start, each)) for each in options.mount],
         options.unenforced,
     )

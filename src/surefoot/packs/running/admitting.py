@@ -10,6 +10,7 @@ from surefoot.files.site import Site
 from surefoot.packs import index
 from surefoot.packs.pack import Pack
 from surefoot.packs.registry.admitting import admit
+from surefoot.packs.registry.reading import read_trust
 from surefoot.packs.running.history import receipt_of
 from surefoot.packs.running.terms import Terms, check, unbound_steps
 from surefoot.packs.sandbox.enclosure import why_unavailable
@@ -39,9 +40,7 @@ def admitted(site: Site, terms: Terms) -> Admitted:
     skills_root = terms.skills_root or _skills_root(project, pack)
     skills = read_checked(pack, skills_root)
     guarded = [f"{skills_root}/skills/{slug}" for slug in skills.files]
-    if registry:
-        trust = registry["trust_roots"]
-        guarded += [registry["registry"], trust, os.path.dirname(trust)]
+    guarded += _trust_files(registry["registry"], registry["trust_roots"]) if registry else []
     name = terms.runtime or entry.runtime
     check(pack, terms, name)
     for path in terms.grants.mounts:
@@ -81,12 +80,18 @@ def _check_dependencies(site: Site, project: str, pack: Pack, terms: Terms, seen
 def _registry_at_install(site: Site, entry: index.Entry) -> tuple[str | None, str | None]:
     """So that a revocation which has reached that file since is seen."""
     reader = site.journal.reader
-    for install in reversed(reader.operations_with_intent("pack-install")):
+    for install in reversed(reader.operations_with_intent(index.INSTALLS)):
         receipt = receipt_of(reader, install.id) if install.result in IN_EFFECT else None
         if receipt and receipt.metadata["digest"] == entry.digest:
             used = receipt.metadata["registry"] or {}
             return used.get("registry"), used.get("trust_roots")
     return None, None
+
+
+def _trust_files(registry: str, trust_roots: str) -> list[str]:
+    trust = read_trust(trust_roots, registry).file
+    keys = [trust.registry.public_key_path, *(each.public_key_path for each in trust.publishers)]
+    return [registry, trust_roots, *(f"{os.path.dirname(trust_roots)}/{key}" for key in keys)]
 
 
 def _skills_root(project: str, pack: Pack) -> str:

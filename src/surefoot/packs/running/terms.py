@@ -13,8 +13,9 @@ class Grants(NamedTuple):
     write: bool
     artifacts: bool  # a read-only pack may still produce its declared artifacts
     hosts: Sequence[Host]
-    model_hosts: Sequence[Host]  # for the runtime's steps alone
     environment: Mapping[str, str]
+    model_hosts: Sequence[Host]  # this and the next are for the runtime's steps alone
+    model_environment: Mapping[str, str]
     mounts: Sequence[str]
     unenforced: bool
 
@@ -88,5 +89,6 @@ def describe(pack: Pack, grants: Grants, is_enforced: bool) -> Body:
         "hosts": [str(host) for host in grants.hosts],
         "model_hosts": [str(host) for host in grants.model_hosts],
         "variables": sorted(grants.environment),
+        "model_variables": sorted(grants.model_environment),
         "mounts": list(grants.mounts),
     }

@@ -186,17 +186,16 @@ class Work:
 
     def _stage(self, variables: dict[str, str], *, by_runtime: bool) -> Stage:
         grants, admitted = self._terms.grants, self._admitted
-        hosts, environment = list(grants.hosts), base_environment()
+        hosts, environment, granted = list(grants.hosts), base_environment(), {**grants.environment}
         mounts = [Mount(path, path) for path in grants.mounts]
         if by_runtime and (runtime := admitted.runtime):
             hosts, mounts = [*hosts, *grants.model_hosts], [*mounts, *runtime.mounts]
             environment |= runtime.environment
+            granted |= grants.model_environment
             environment["PATH"] = os.pathsep.join([*runtime.path, environment["PATH"]])
         variables |= {"SUREFOOT_TASK": self._terms.task, "SUREFOOT_PACK": admitted.pack.folder}
-        environment |= {**grants.environment, **variables}
-        secrets = [
-            value for name, value in grants.environment.items() if value and _SECRET.search(name)
-        ]
+        environment |= granted | variables
+        secrets = [value for name, value in granted.items() if value and _SECRET.search(name)]
         reach = Reach(hosts, mounts, environment, admitted.guarded, secrets, admitted.is_enforced)
         return Stage(self._site, self._operation, reach)
 
