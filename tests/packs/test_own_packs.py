@@ -121,3 +121,8 @@ def test_release_steward(project):
     code, found = run(project, f"--verify=tests={CHECK}", pack="release-steward", **steps)
     assert code == 0 and live.is_dir(), found
     assert [len(step["receipts"]) for step in found["steps"]] == [1, 1, 2, 1, 1]
+    project.lay({"only-here": ""})
+    found = run(
+        project, "--resume", "--verify=tests=ls only-here", pack="release-steward", **steps
+    )[1]
+    assert (statuses(found)["tests"], statuses(found)["landed-tests"]) == ("passed", "failed")

@@ -25,6 +25,8 @@ from packs.running import (
     run,
 )
 
+from surefoot.packs.running.deciding import is_prose
+
 pytestmark = [needs_sandbox, pytest.mark.usefixtures("home")]
 REPORT = "echo done >report.txt"
 FETCH = "python3 -c 'import sys, urllib.request as web; web.urlopen(sys.argv[1], timeout=9)' {}"
@@ -74,7 +76,9 @@ def test_steps_run_in_dependency_order_and_one_undo_takes_the_run_back(project):
         project / "tool", os.X_OK
     )
     digest = hashlib.sha256(report.encode()).hexdigest()
-    assert found["artifacts"] == [{"path": "report.txt", "hash": f"sha256:{digest}"}]
+    assert found["artifacts"] == [
+        {"path": "report.txt", "hash": f"sha256:{digest}", "changed": True}
+    ]
     assert project.undo().standing == "alive" and work(project) == before
 
 
@@ -308,3 +312,55 @@ def test_the_example_for_ci():
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "every required verification has passed" in done.stdout and "RETIRED" in done.stdout
+
+
+def test_an_artifact_is_no_way_to_what_is_guarded_or_over_an_edit(project):
+    listed = ["surefoot.toml", "skills/scan/SKILL.md", "reports"]
+    project.lay({"report.txt": "x", "conf.toml": "", "reports/old": ""})
+    (project / "surefoot.toml").symlink_to("conf.toml")
+    install(project, "one", writes=False, artifacts=listed)
+    before, inside = project.tree(), 'cd "$SUREFOOT_OUTPUT"; '
+    for path in listed[:2]:
+        run(project, "--allow-artifacts", one=f"{inside}echo new >{path}")
+        assert project.tree() == before
+    arguments = ("pack", "run", "lint", "--allow-artifacts", f"--bind=one={inside}echo >reports/a")
+    with Traced(project.root, *arguments) as one:
+        one.until(
+            lambda call: call.name == "mkdir" and call.paths[0].endswith("/files/skills/scan")
+        )
+        project.lay({"reports/a": "mine"})
+        assert one.finish().code == 1 and project.tree()["reports/a"] == "mine"
+    assert run(project, "--allow-artifacts", one=f"{inside}echo new >reports/b")[0] == 0
+    assert project.tree()["reports/b"] == "new\n"
+
+
+def test_a_run_that_was_undone_is_not_resumed(project):
+    install(project, "one", actions="approval-required")
+    one = f"{REPORT}; {asks(actions=[{'action': 'command', 'argv': ['touch', 'sent']}])}"
+    approve(project, run(project, one=one)[1])
+    project.undo()
+    assert run(project, one=one)[1]["code"] == "run-changed" and work(project) == {}
+
+
+def test_folders_land_with_their_modes_and_only_dependencies_are_dropped(project):
+    project.lay({"pkg/a.py": "a", "pkg/__pycache__/a.pyc": "", "conf.toml": ""})
+    (project / "surefoot.toml").symlink_to("conf.toml")
+    install(project, "one")
+    one = "mkdir -m 700 venv env; mv pkg/a.py venv; rmdir pkg; touch env/pyvenv.cfg; "
+    code, found = run(project, one=f"{one}! (echo >conf.toml) && {REPORT}")
+    assert (code, found["steps"][0]["dropped"]) == (0, ["env"])
+    assert sorted(work(project)) == ["conf.toml", "report.txt", "surefoot.toml", "venv/a.py"]
+    assert (project / "venv").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        *((text, True) for text in ("test passes", "touch nothing outside src/", "Tests pass")),
+        *((text, True) for text in ("make sure the user's build works", "no warnings (any kind)")),
+        *((text, False) for text in ("true", "npm run test", "test -s a", "cat a", "CI=1 make")),
+        *((text, False) for text in ("grep 'the end' notes", "scripts/Check", "cd a && make")),
+    ],
+)
+def test_what_counts_as_prose(text, expected):
+    assert is_prose(text) == expected

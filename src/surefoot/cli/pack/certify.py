@@ -12,6 +12,7 @@ from surefoot.cli.pack.common import (
     pack_or_fault,
     path_from,
     print_verdict,
+    project_of,
 )
 from surefoot.cli.terminal import Terminal
 from surefoot.core.errors import Refused
@@ -40,9 +41,7 @@ def _with_run(options: argparse.Namespace) -> tuple[Pack | Refused, Evidence]:
     from surefoot.packs.running.evidence import of_run
     from surefoot.workspace import Workspace
 
-    start = path_from(options, options.project)
-    with Workspace.find(start) as workspace:
-        project = start if options.project else workspace.root
+    with Workspace.find(project := project_of(options)) as workspace:
         means_source = options.root or os.path.isdir(path_from(options, options.pack))
         entry = None if means_source else index.find(project, options.pack)
         pack = index.load_installed(project, entry) if entry else pack_or_fault(options)

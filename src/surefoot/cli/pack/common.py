@@ -12,6 +12,7 @@ from surefoot.cli.arguments import text
 from surefoot.cli.terminal import Terminal, inline
 from surefoot.core import limits
 from surefoot.core.errors import Refused
+from surefoot.journal import location
 from surefoot.packs import source_tree
 from surefoot.packs.documents import indented
 from surefoot.packs.pack import Pack
@@ -56,6 +57,13 @@ def add_flags(
 
 def path_from(options: argparse.Namespace, path: str | None) -> str:
     return os.path.abspath(os.path.join(options.start, path or "."))
+
+
+def project_of(options: argparse.Namespace) -> str:
+    """`--project`, or the starting folder if it has packs, or else the root of its workspace."""
+    start = location.real_folder(path_from(options, options.project))
+    is_chosen = options.project or os.path.isdir(f"{start}/.citadel")
+    return start if is_chosen else location.find_root(start)
 
 
 def pack_or_fault(options: argparse.Namespace) -> Pack | Refused:

@@ -11,6 +11,7 @@ from typing import Any
 
 from surefoot.cli import codes
 from surefoot.cli.arguments import UsageError, text, timeout
+from surefoot.cli.pack.common import project_of
 from surefoot.cli.presenting import print_command, print_receipt
 from surefoot.cli.terminal import Terminal, block, inline
 from surefoot.core import limits
@@ -130,7 +131,7 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
         Budgets(options.attempts, options.rounds, options.budget, options.timeout),
         options.resume,
     )
-    with Workspace.find(_project(options), progress=terminal.progress) as workspace:
+    with Workspace.find(project_of(options), progress=terminal.progress) as workspace:
         receipt = starting.run(workspace._engine, terms)
         terminal.has_acted = True
         if terminal.as_json:
@@ -142,14 +143,6 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     if receipt.standing == "refused":
         return codes.of_receipt(receipt)
     return _CODES.get(receipt.metadata["stopping_condition"], codes.NEGATIVE)
-
-
-def _project(options: argparse.Namespace) -> str:
-    start = os.path.join(options.start, options.project or "")
-    if options.project or os.path.isdir(os.path.join(start, ".citadel")):
-        return str(start)
-    with Workspace.find(start) as workspace:
-        return workspace.root
 
 
 def _print(terminal: Terminal, workspace: Workspace, receipt: Receipt) -> None:
@@ -174,9 +167,13 @@ def _print(terminal: Terminal, workspace: Workspace, receipt: Receipt) -> None:
         if step["finished"]:
             say("finished", "green", what)
         else:
-            say("stopped", "yellow", what, last)
-    for each in found["actions"]:
-        say(each["outcome"], "green" if each["outcome"] == "done" else "yellow", each["action"])
+            say("stopped", "yellow", what, None if condition == "interrupted" else last)
+        for path in step["dropped"]:
+            say("dropped", "yellow", f"  {path}, since no step installs dependencies")
+        for each in found["actions"]:
+            if each["step"] == step["id"]:
+                colour = "green" if each["outcome"] == "done" else "yellow"
+                say(each["outcome"], colour, f"  {each['action']} {each['receipt']}")
     for each in found["verifications"]:
         what = f"verification {each['id']}" + " (optional)" * (not each["required"])
         say(
@@ -187,10 +184,14 @@ def _print(terminal: Terminal, workspace: Workspace, receipt: Receipt) -> None:
         )
     for each in found["artifacts"]:
         status, colour = ("found", "green") if each["hash"] else ("missing", "red")
-        say(status, colour, f"{each['path']}  {(each['hash'] or '')[:19]}".rstrip())
+        note = ", from before this run" if each["hash"] and not each["changed"] else ""
+        say(status, colour, f"{each['path']}  {(each['hash'] or '')[:19]}{note}".rstrip())
     terminal.say(block(receipt.reason))
     if condition in WAITING:
         terminal.say("Run `surefoot pack run` again to resume, or add --fresh to start over.")
+    elif condition != "verified":
+        again = ", and asks again for what was sent" if found["actions"] else ""
+        terminal.say(f"Add --resume to go on from here. Without it, a new run starts{again}.")
     if not found["permissions"]["enforced"]:
         terminal.warn("The permissions were not enforced, and the receipt says so.")
     if not found["skills_pinned"]:

@@ -39,7 +39,8 @@ def admitted(site: Site, terms: Terms) -> Admitted:
     _check_dependencies(site, project, pack, terms, {entry.id})
     skills_root = terms.skills_root or _skills_root(project, pack)
     skills = read_checked(pack, skills_root)
-    guarded = [f"{skills_root}/skills/{slug}" for slug in skills.files]
+    guarded = [f"{site.root}/surefoot.toml"]  # which may be a link
+    guarded += [f"{skills_root}/skills/{slug}" for slug in skills.files]
     guarded += _trust_files(registry["registry"], registry["trust_roots"]) if registry else []
     name = terms.runtime or entry.runtime
     check(pack, terms, name)

@@ -1,6 +1,7 @@
 """Finds and hashes what a pack says that it produces."""
 
 import os
+from collections.abc import Iterable
 from contextlib import closing, suppress
 
 from surefoot.core.events import Body
@@ -11,7 +12,7 @@ from surefoot.files.tree import Tree
 from surefoot.receipts.chain import file_set_hash
 
 
-def describe(site: Site, artifact: str) -> Body:
+def describe(site: Site, artifact: str, made: Iterable[str]) -> Body:
     """A folder gets the file-set hash of what it holds. A link must end inside the workspace."""
     real, found = os.path.realpath(os.path.join(site.root, site.start, artifact)), None
     path = os.path.relpath(real, site.root)
@@ -22,4 +23,4 @@ def describe(site: Site, artifact: str) -> Body:
             elif names := [f"{at}/{name}" for at, _, files in os.walk(real) for name in files]:
                 paths = [os.path.relpath(name, site.root) for name in names]
                 found = file_set_hash((each, digest_at(*tree.parent(each))) for each in paths)
-    return {"path": artifact, "hash": found}
+    return {"path": artifact, "hash": found, "changed": any(is_under(each, path) for each in made)}

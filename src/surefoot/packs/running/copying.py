@@ -10,11 +10,12 @@ from contextlib import suppress
 from surefoot.core.errors import Refused
 from surefoot.files.draft import Draft
 from surefoot.files.looking import READ_FLAGS, chunks
+from surefoot.files.paths import is_under
 from surefoot.journal import cancellation
 
 # Mounted as they are, read-only: history, installed packs, settings, and installed dependencies.
 _GUARDED = frozenset({".git", ".citadel", ".surefoot", "surefoot.toml"})
-_DEPENDENCIES = frozenset({"node_modules", ".venv", "venv", ".tox", ".nox"})
+_DEPENDENCIES = frozenset({"node_modules", ".tox", ".nox"})
 _CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 _CLOCK_TICK_SECONDS = 0.02
 
@@ -23,31 +24,44 @@ Stamp = tuple[int, ...]
 
 def _stamp(status: os.stat_result) -> Stamp:
     if stat.S_ISDIR(status.st_mode):
-        return (stat.S_IFDIR,)
+        return (status.st_mode,)
     return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class WorkingCopy:
-    """`hidden` is left out and `guarded` cannot be written. Both are relative to the root."""
+    """`hidden` is left out and `guarded` cannot be written. With `only`, nothing else counts.
+
+    All are relative to the root.
+    """
 
     def __init__(
-        self, root: str, folder: str, hidden: Collection[str], guarded: Collection[str]
+        self,
+        root: str,
+        folder: str,
+        hidden: Collection[str],
+        guarded: Collection[str],
+        only: Collection[str] | None,
     ) -> None:
         self._root = root
         self.folder = folder
         self._hidden = hidden
         self._guarded = guarded
+        self._only = only
         self._stamps: dict[str, tuple[Stamp, Stamp]] = {}  # of the original, and of its copy
         self.borrowed: list[str] = []  # not copied; each has an empty stand-in to mount over
+        self._usual_mode = 0  # of a new folder
+        self.dropped: set[str] = set()  # dependencies that the step installed
 
     def fill(self) -> None:
-        os.mkdir(self.folder)
+        os.makedirs(self.folder, exist_ok=True)
+        self._usual_mode = os.stat(self.folder).st_mode
         for path, status in self._walk(self._root, borrowing=True):
             source, copy = f"{self._root}/{path}", f"{self.folder}/{path}"
             # What has just gone, or cannot be read, is not there for the step.
             with suppress(FileNotFoundError, PermissionError):
                 if stat.S_ISDIR(status.st_mode):
                     os.mkdir(copy)
+                    os.chmod(copy, status.st_mode & 0o777 | 0o700)
                 elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                     shutil.copy2(source, copy, follow_symlinks=False)
                 self._stamps[path] = _stamp(status), _stamp(os.lstat(copy))
@@ -75,15 +89,45 @@ class WorkingCopy:
             present, status = draft.version(path), changes[path]
             if present and present.kind == "folder":
                 if not (status and stat.S_ISDIR(status.st_mode)):
-                    draft.remove_folder(path)
+                    self._remove_folder(draft, path)
             elif present and (status is None or stat.S_ISDIR(status.st_mode)):
                 draft.remove(path)
         for path, status in changes.items():
             if status is not None:
-                bring(draft, path, f"{self.folder}/{path}", status, self._mode_of(path))
+                self._bring(draft, path, status)
 
-    def _mode_of(self, path: str) -> int | None:
-        return self._stamps[path][1][0] if path in self._stamps else None
+    def _remove_folder(self, draft: Draft, path: str) -> None:
+        """With its caches, which the step never saw."""
+        for cache in _CACHES.intersection(os.listdir(f"{self._root}/{path}")):
+            for above, _, names in os.walk(f"{self._root}/{path}/{cache}", topdown=False):
+                folder = os.path.relpath(above, self._root)
+                for name in names:
+                    draft.remove(f"{folder}/{name}")
+                draft.remove_folder(folder)
+        draft.remove_folder(path)
+
+    def _bring(self, draft: Draft, path: str, status: os.stat_result) -> None:
+        """Pipes and sockets are left behind, and so is a set-id bit."""
+        copy, mode = f"{self.folder}/{path}", status.st_mode & 0o777
+        was = self._stamps[path][1][0] if path in self._stamps else self._usual_mode
+        if stat.S_ISDIR(status.st_mode):
+            draft.make_folder(path)
+            if status.st_mode != was and self._only is None:
+                draft.set_folder_mode(path, mode | 0o700)
+        elif stat.S_ISLNK(status.st_mode):
+            draft.write(path, os.readlink(os.fsencode(copy)), link=True)
+        elif stat.S_ISREG(status.st_mode):
+            with open(os.open(copy, READ_FLAGS), "rb") as file:
+                draft.write_stream(
+                    path, chunks(file.fileno(), status.st_size), status.st_size, None
+                )
+            if (written := draft.version(path)) and status.st_mode != was:
+                draft.place(path, written._replace(mode=mode, masked=False))
+
+    def _counts(self, path: str, is_folder: bool) -> bool:
+        return self._only is None or any(
+            is_under(path, each) or (is_folder and is_under(each, path)) for each in self._only
+        )
 
     def _require_untouched(self, draft: Draft, path: str) -> None:
         """After the draft has read it, so that a still later edit is the transaction's to find."""
@@ -112,28 +156,21 @@ class WorkingCopy:
             for entry in entries:
                 path, is_folder = above + entry.name, entry.is_dir(follow_symlinks=False)
                 is_guarded = entry.name.lower() in _GUARDED or path in self._guarded
-                if path in borrowed or (is_folder and entry.name in _CACHES):
+                is_cache = is_folder and entry.name in _CACHES
+                if path in borrowed or is_cache or not self._counts(path, is_folder):
                     continue
                 if not borrowing and (is_guarded or path in self._hidden):
                     raise Refused("overstepped", f"It made {path}, which no step may.", path)
                 if path in self._hidden or (borrowing and is_guarded and entry.is_symlink()):
                     continue
-                if is_guarded or (is_folder and entry.name in _DEPENDENCIES):
-                    self.borrowed += [path] * borrowing
+                if is_guarded or (is_folder and _holds_dependencies(entry)):
+                    (self.borrowed.append if borrowing else self.dropped.add)(path)
                     continue
-                folders += [f"{path}/"] * is_folder
+                if is_folder:
+                    folders.append(f"{path}/")
                 with suppress(FileNotFoundError):
                     yield path, entry.stat(follow_symlinks=False)
 
 
-def bring(draft: Draft, path: str, copy: str, status: os.stat_result, old_mode: int | None) -> None:
-    """Pipes and sockets are left behind, and so is a set-id bit."""
-    if stat.S_ISDIR(status.st_mode):
-        draft.make_folder(path)
-    elif stat.S_ISLNK(status.st_mode):
-        draft.write(path, os.readlink(os.fsencode(copy)), link=True)
-    elif stat.S_ISREG(status.st_mode):
-        with open(os.open(copy, READ_FLAGS), "rb") as file:
-            draft.write_stream(path, chunks(file.fileno(), status.st_size), status.st_size, None)
-        if (written := draft.version(path)) and status.st_mode != old_mode:
-            draft.place(path, written._replace(mode=status.st_mode & 0o777, masked=False))
+def _holds_dependencies(folder: os.DirEntry[str]) -> bool:
+    return folder.name in _DEPENDENCIES or os.path.exists(f"{folder.path}/pyvenv.cfg")

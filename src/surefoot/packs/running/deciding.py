@@ -29,9 +29,13 @@ _AT_ONCE: dict[str, Condition] = {
     "parked": "needs-human-review",
 }
 _ENGLISH = {
-    *("a", "an", "and", "are", "be", "each", "every", "has", "have", "is", "must", "no", "not"),
-    *("of", "should", "that", "the", "to", "was", "were"),
+    *("a", "after", "an", "and", "are", "be", "before", "each", "every", "has", "have", "is"),
+    *("must", "no", "not", "nothing", "of", "should", "that", "the", "to", "was", "were", "when"),
+    *("with", "without"),
 }
+_NEVER_FAIL = ("set", "test", "touch", "true", "wait", "yes")  # when only given words
+_SHELL = re.compile(r"""(^|\s)-|[|&<>$=*\[]""")
+_QUOTED = re.compile(r"""(?<!\w)('[^']*'|"[^"]*")""")
 
 
 class Stop(Exception):
@@ -75,7 +79,10 @@ def check_budgets(step: str, tries: Sequence[Try], budgets: Budgets) -> None:
     """Before another try. A kill uses up neither an attempt nor a round."""
     counted, failures = [each for each in tries if each.counts], list[Try]()
     for each in counted:
-        failures = [] if each.kept else failures + [each] * (each.code not in CUT_SHORT)
+        if each.kept:
+            failures.clear()
+        elif each.code not in CUT_SHORT:
+            failures.append(each)
     if len(failures) >= budgets.attempts:
         if budgets.attempts == 1:
             raise Stop("failed", f"{step}: {failures[-1].reason}")
@@ -93,19 +100,23 @@ def check_ending(step: str, latest: Try) -> None:
 
 
 def is_prose(command: str) -> bool:
-    """Words alone that read as English. Run, "true to the plan" would pass."""
-    words = [word.rstrip(",:.!?") for word in command.split()]
-    if not all(word[:1].isalnum() and re.sub("[-'’]", "", word).isalnum() for word in words):
+    """Run as a command, "true to the plan" would pass."""
+    if _SHELL.search(bare := _QUOTED.sub("_", command)):
         return False
-    return words[0][0].isupper() or not _ENGLISH.isdisjoint(words)
+    first, *rest = [word.strip(",:;.!?()") for word in bare.split()]
+    if first[:1].isupper() and "/" not in first:
+        return True
+    return bool(rest) and (first in _NEVER_FAIL or not _ENGLISH.isdisjoint([first, *rest[:-1]]))
 
 
-def verdict(verifications: Iterable[Body], artifacts: Iterable[Body]) -> Stop:
+def verdict(verifications: Sequence[Body], artifacts: Iterable[Body]) -> Stop:
     required = [each for each in verifications if each["required"]]
     if failed := [each["id"] for each in required if each["status"] == "failed"]:
         return Stop("failed", f"Verification failed: {', '.join(failed)}.")
     if missing := [each["path"] for each in artifacts if each["hash"] is None]:
         return Stop("failed", f"A declared artifact is missing: {', '.join(missing)}.")
     if unknown := [each["id"] for each in required if each["status"] == "unknown"]:
-        return Stop("unknown", f"Not checked. Bind a command with --verify {unknown[0]}=CMD.")
+        unbound = [each["id"] for each in verifications if each["command"] is None] or unknown
+        why = f"Not checked: {', '.join(unknown)}. Bind a command with --verify {unbound[0]}=CMD."
+        return Stop("unknown", why)
     return Stop("verified", "Every required verification passed, and every artifact is there.")

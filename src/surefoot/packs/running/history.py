@@ -65,6 +65,13 @@ def tries(reader: Reader, intent: str, budget_from: int) -> list[Try]:
     return found
 
 
+def was_undone(reader: Reader, run: str) -> bool:
+    since = reader.operations_since(Recorded(reader, run).operation.seq)
+    steps = {each.id for each in since if (each.intent or "").startswith(step_intent(run, ""))}
+    undos = (each for each in since if each.name == "undo" and each.result in IN_EFFECT)
+    return any(steps.intersection(Recorded(reader, each.id).prepared["subjects"]) for each in undos)
+
+
 def sealed_actions(reader: Reader, id_: str) -> str | None:
     sealed: str | None = Recorded(reader, id_).prepared.get("actions")
     return sealed

@@ -48,40 +48,56 @@ class Stage:
             prefix=_prefix(operation), ignore_cleanup_errors=True
         )
         self._folder = os.path.realpath(self._scratch.name)
-        self.given, self.output = f"{self._folder}/given", f"{self._folder}/out/files"
+        self.given, self._outputs = f"{self._folder}/given", f"{self._folder}/out/files"
         self.result = f"{self._folder}/out/result.json"
+        self._history = _history_of(site.root)
         self._hidden = [site.journal.folder, os.path.realpath(home())]
+        for git in map(glob.escape, (f"{site.root}/.git", *self._history)):  # other worktrees'
+            self._hidden += glob.glob(f"{git}/surefoot") + glob.glob(f"{git}/worktrees/*/surefoot")
         self.copy: WorkingCopy | None = None
         self.refused_hosts: list[str] = []
-        for folder in (self.given, self.output, f"{self._folder}/own"):
+        for folder in (self.given, self._outputs, f"{self._folder}/own"):
             os.makedirs(folder)
 
     def make_copy(self) -> WorkingCopy:
+        self._site.announce("copying the workspace")
+        self.copy = self._filled(f"{self._folder}/copy", None)
+        return self.copy
+
+    def copy_artifacts(self, artifacts: Sequence[str]) -> WorkingCopy:
+        """Into the output folder."""
+        paths = [os.path.normpath(os.path.join(self._site.start, each)) for each in artifacts]
+        return self._filled(self._outputs, paths)
+
+    def masked(self, text: str) -> str:
+        for secret in sorted(self._reach.secrets, key=len, reverse=True):
+            text = text.replace(secret, "[left out]")
+        return text
+
+    def _filled(self, folder: str, only: Sequence[str] | None) -> WorkingCopy:
         root = self._site.root
         hidden, guarded = (
             {os.path.relpath(path, root) for path in paths if is_under(path, root)}
             for paths in ([*self._hidden, self._folder], self._reach.guarded)
         )
-        self._site.announce("copying the workspace")
-        self.copy = WorkingCopy(root, f"{self._folder}/copy", hidden, guarded)
-        self.copy.fill()
-        return self.copy
+        copy = WorkingCopy(root, folder, hidden, guarded, only)
+        copy.fill()
+        return copy
 
     def run(self, command: Sequence[str], order: Order) -> Ending:
         """With no copy, the workspace is read-only."""
         ending = self._run(command, order)
-        for secret in sorted(self._reach.secrets, key=len, reverse=True):
-            ending = ending._replace(output=ending.output.replace(secret, "[left out]"))
-        return ending
+        return ending._replace(output=self.masked(ending.output))
 
     def close(self) -> None:
         self._scratch.cleanup()
 
     def _run(self, command: Sequence[str], order: Order) -> Ending:
+        os.makedirs(output := os.path.join(self._outputs, self._site.start), exist_ok=True)
         environment = self._reach.environment | {
             "SUREFOOT_GIVEN": self.given,
             "SUREFOOT_RESULT": self.result,
-            "SUREFOOT_OUTPUT": self.output,
+            "SUREFOOT_OUTPUT": output.rstrip("/"),
         }
         if not self._reach.is_enforced:
             return self._run_in_the_open(command, order, environment)
@@ -94,8 +110,8 @@ class Stage:
             return carry_out(order, self._site.announce, launch.argv, launch.environment)
 
     def _mounts(self) -> list[Mount]:
-        root, out = self._site.root, os.path.dirname(self.output)
-        mounts = [*self._reach.mounts, *(Mount(each, each) for each in _history_of(root))]
+        root, out = self._site.root, os.path.dirname(self._outputs)
+        mounts = [*self._reach.mounts, *(Mount(each, each) for each in self._history)]
         if self.copy is None:
             mounts.append(Mount(root, root))
         else:

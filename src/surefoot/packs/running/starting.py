@@ -89,14 +89,16 @@ def _resumed(engine: Engine, last: Operation | None, fresh: Body) -> Body:
     """Budgets run on over a kill or a wait for a decision. Any other stop has used them up."""
     if last is None:
         raise Refused("nothing-to-resume", "This pack has not run here. Leave out --resume.")
-    _, was, receipt = history.sitting(engine.journal.reader, last.id)
+    reader = engine.journal.reader
+    _, was, receipt = history.sitting(reader, last.id)
     for differs, what in (
-        (was["digest"] != fresh["digest"], "other contents of this pack"),
-        (was["task"] != fresh["task"], "another --task"),
-        (not engine.site.owns(was["evidence"]), "another workspace"),
+        (was["digest"] != fresh["digest"], "was of other contents of this pack"),
+        (was["task"] != fresh["task"], "had another --task"),
+        (not engine.site.owns(was["evidence"]), "was in another workspace"),
+        (history.was_undone(reader, was["run"]), "was undone, wholly or in part"),
     ):
         if differs:
-            message = f"The run {was['run']} was of {what}. Start a new one with --fresh."
+            message = f"The run {was['run']} {what}. Start a new one with --fresh."
             raise Refused("run-changed", message)
     carries_on = last.result == "interrupted" or (receipt and receipt.metadata["waits_for"])
     return {name: was[name] for name in (("run", "budget_from") if carries_on else ("run",))}

@@ -3,7 +3,6 @@
 import os
 from base64 import b64encode
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from surefoot.files.site import Site
 from surefoot.journal.attempt import Attempt
 from surefoot.packs.pack import Manifest
 from surefoot.packs.running import results
-from surefoot.packs.running.copying import bring
+from surefoot.packs.running.copying import WorkingCopy
 from surefoot.packs.running.stage import Stage
 from surefoot.vault.sealing import Vault
 
@@ -84,9 +83,11 @@ class StepRequest(_OnStage):
         self._vault = vault
         self._result = results.Result()
         self._sealed: str | None = None
+        self._landing: WorkingCopy | None = None
 
     def precede(self, attempt: Attempt) -> None:
         copy = self._stage.make_copy() if self._needs_copy else None
+        self._landing = self._stage.copy_artifacts(self._artifacts) if self._artifacts else copy
         self._run(attempt, "step")
         self._result = result = results.read(self._stage.result)
         if copy and self._permissions.filesystem == "read-only":
@@ -98,20 +99,18 @@ class StepRequest(_OnStage):
             self._sealed = b64encode(sealed).decode()
 
     def plan(self, draft: Draft) -> Body:
-        if self._stage.copy:
-            self._stage.copy.plan(draft)
-        for artifact in self._artifacts:
-            made = os.path.normpath(f"{self._stage.output}/{artifact}")
-            with suppress(FileNotFoundError):
-                if os.path.realpath(made) == made and os.path.isfile(made):
-                    bring(draft, draft.locate(artifact, follow=False), made, os.lstat(made), None)
-        result, step = self._result, self.call["details"]["step"]
-        reason = result.why.strip() or f"It stopped as {result.stop}." if result.stop else ""
-        return {
-            "reason": reason or f"Ran {step}.",
-            "details": {"stop": result.stop, "again": result.again},
-            "actions": self._sealed,
-        }
+        result, reason = self._result, f"Ran {self.call['details']['step']}."
+        if result.stop:
+            reason = self._stage.masked(result.why.strip()) or f"It stopped as {result.stop}."
+        if landing := self._landing:
+            try:
+                landing.plan(draft)
+            except PermissionError as error:
+                path = os.path.relpath(error.filename or landing.folder, landing.folder)
+                raise Refused("io-error", f"It left {path} unreadable.", path) from error
+        dropped = sorted(landing.dropped) if landing else []
+        details = {"stop": result.stop, "again": result.again, "dropped": dropped}
+        return {"reason": reason, "details": details, "actions": self._sealed}
 
     def _check_actions(self) -> None:
         if self._permissions.external_actions == "none":

@@ -48,6 +48,7 @@ class Work:
         self._deadline = time.monotonic() + terms.budgets.seconds - spent
         # What later steps can read, by file name.
         self._told = {f"verify/{id_}": f"{text}\n" for id_, text in terms.verifications.items()}
+        self._made: set[str] = set()
         self.found: Body = {"steps": [], "actions": [], "verifications": [], "artifacts": []}
 
     def carry_out(self) -> Stop:
@@ -62,18 +63,26 @@ class Work:
         except Stop as stop:
             return stop
         self.found["artifacts"] = [
-            artifacts.describe(self._site, a) for a in self._manifest.artifacts
+            artifacts.describe(self._site, a, self._made) for a in self._manifest.artifacts
         ]
         return deciding.verdict(self.found["verifications"], self.found["artifacts"])
 
     def _finish(self, step: Step) -> None:
         tries, budgets = self._tries(step), self._terms.budgets
-        summary = {"id": step.id, "finished": False, "earlier": len(tries), "receipts": []}
+        summary = {
+            "id": step.id,
+            "finished": False,
+            "earlier": len(tries),
+            "receipts": [],
+            "dropped": [],
+        }
         self.found["steps"].append(summary)
         while True:
             summary["receipts"] = [each.id for each in tries]
             for number, each in enumerate(tries, 1):
-                self._follow_up(f"earlier/{step.id}.{number}", each)
+                name = f"earlier/{step.id}.{number}"
+                if f"{name}.txt" not in self._told:
+                    self._tell(name, each, list(self._send_actions_of(step, each)))
             if deciding.is_finished(tries):
                 summary["finished"] = True
                 return
@@ -89,21 +98,21 @@ class Work:
         intent = history.step_intent(self._run, step.id)
         return history.tries(self._reader, intent, self._budget_from)
 
-    def _follow_up(self, name: str, done: Try) -> None:
-        if f"{name}.txt" in self._told or not (
-            receipt := history.receipt_of(self._reader, done.id)
-        ):
+    def _tell(self, name: str, done: Try, actions: list[str]) -> None:
+        if not (receipt := history.receipt_of(self._reader, done.id)):
             return
         told = {"txt": [*(each["output"] for each in receipt.commands), done.reason]}
         if done.kept:
             paths = (os.path.relpath(path, self._site.start or ".") for path in paths_of(receipt))
-            told |= {"files": list(paths), "actions": list(self._send_actions_of(done))}
+            told |= {"files": list(paths), "actions": actions}
+            self._made.update(paths_of(receipt))
+            self.found["steps"][-1]["dropped"] += receipt.metadata["dropped"]
         for suffix, lines in told.items():
             self._told[f"{name}.{suffix}"] = "".join(f"{line}\n" for line in lines)
 
-    def _send_actions_of(self, done: Try) -> Iterator[str]:
+    def _send_actions_of(self, step: Step, done: Try) -> Iterator[str]:
         """After a resume, the fences answer for those that have gone."""
-        if not (sealed := history.sealed_actions(self._reader, done.id)):
+        if not done.kept or not (sealed := history.sealed_actions(self._reader, done.id)):
             return
         desk = self._engine.desk
         for number, action in enumerate(history.open_actions(desk.vault, done.id, sealed)):
@@ -117,9 +126,15 @@ class Work:
             )
             sent, kind = drive(sending.steps()), action._name()
             id_ = sent.receipt.metadata.get("replay_of", sent.receipt.id)
-            self.found["actions"].append({"action": kind, "receipt": id_, "outcome": sent.outcome})
+            about = {"step": step.id, "action": kind, "receipt": id_, "outcome": sent.outcome}
+            self.found["actions"].append(about)
             if isinstance(sent.error, ApprovalNeeded):
-                raise Stop("needs-human-review", sent.error.message, sent.error.id)
+                id_ = sent.error.id
+                why = (
+                    f"{step.id} asks for a {kind}. See it with `surefoot show {id_} --reveal`, "
+                    f"then run `surefoot approve {id_}` or `surefoot deny {id_}`."
+                )
+                raise Stop("needs-human-review", why, id_)
             if isinstance(sent.error, OutcomeUnknown):
                 raise Stop("unknown", sent.error.message, sent.error.id)
             if sent.outcome != "done":

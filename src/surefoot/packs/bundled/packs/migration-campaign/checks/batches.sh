@@ -5,7 +5,7 @@ inventory=$(mktemp)
 tr -d '\r' <"$notes/inventory.txt" >"$inventory"
 for round in "$SUREFOOT_GIVEN"/earlier/*.files; do
     count=$(grep -vc "^$notes/" "$round")
-    if [ "$count" -gt "$most" ]; then
+    if ! [ "$count" -le "$most" ]; then
         echo "$(basename "$round" .files) changed $count files, and a batch holds $most."
         exit 1
     fi
