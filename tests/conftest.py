@@ -49,3 +49,34 @@ def provider(project):
     from provider import Provider
 
     return Provider(project)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from harness import postgres
+
+    if not postgres.programs():
+        pytest.skip("needs PostgreSQL's server programs")
+    with postgres.running_server() as server:
+        yield server
+
+
+@pytest.fixture
+def shared(postgres, monkeypatch):
+    """A namespace of the test's own."""
+    monkeypatch.setenv("SUREFOOT_JOURNAL", postgres.url)
+    monkeypatch.setenv("SUREFOOT_NAMESPACE", os.urandom(8).hex())
+    monkeypatch.setenv("SUREFOOT_KEY", os.urandom(32).hex())
+    return postgres
+
+
+@pytest.fixture(autouse=True)
+def journal(request):
+    """Where the journal is. A test that is marked `contract` runs with each."""
+    if getattr(request, "param", None) == "postgres":
+        request.getfixturevalue("shared")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("contract"):
+        metafunc.parametrize("journal", ["sqlite", "postgres"], indirect=True)

@@ -62,6 +62,10 @@ class Engine:
         self.site.require_open()
         writer = self.journal.writer
         if not writer.swept:
+            if self.journal.is_shared:  # so that a wrong key is refused before any effect at all
+                from surefoot.vault.sealing import Vault
+
+                Vault(self.journal, for_writing=True)
             with suppress(OSError):
                 if self.site.confined:  # each worker sweeps before its first change
                     losses.record(self.journal, losses.dead_owners(self.journal))
@@ -90,8 +94,9 @@ class Engine:
                 _delegate(self.site).tidy(Engine._sweep)
             else:
                 self._sweep()
-            with publisher:
-                publisher.catch_up()
+            if not self.journal.is_shared:
+                with publisher:
+                    publisher.catch_up()
         return receipts
 
     def close(self) -> None:

@@ -102,9 +102,7 @@ def mutants():
                 text = "".join(without + lines[node.end_lineno :])
                 file = str(path.relative_to(SOURCE))
                 yield Mutant(file, f"{node.lineno}: {ast.unparse(node)}", text, FOR_FLUSHES)
-    yield _replacing(
-        "journal/database.py", "synchronous = FULL", "synchronous = NORMAL", FOR_FLUSHES
-    )
+    yield _replacing("journal/sqlite.py", "synchronous = FULL", "synchronous = NORMAL", FOR_FLUSHES)
     yield _replacing("journal/lifecycle.py", "attempt.commit()", "pass", FOR_FLUSHES)
     for verification in VERIFICATIONS:
         yield _replacing(*verification, FOR_VERIFICATIONS)

@@ -1,6 +1,7 @@
 """An attempt as the journal has it, with its sealed parts: capsule, targets and result."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -39,6 +40,9 @@ class Sealer(NamedTuple):
 
     def as_text(self, part: str, data: bytes) -> str:
         return b64encode(self.seal(part, data)).decode()
+
+    def all(self, parts: Mapping[str, bytes]) -> dict[str, str]:
+        return {part: self.as_text(part, data) for part, data in parts.items()}
 
 
 class Recorded:

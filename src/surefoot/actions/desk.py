@@ -51,6 +51,8 @@ class Desk:
     @contextmanager
     def attempt(self, kind: str, call: Body) -> Iterator[Attempt]:
         self.ready()
+        if self.journal.is_shared:  # what is decided on may be another machine's
+            self.lifecycle.recovered_snapshot()
         attempt, _ = self.lifecycle.begin(kind, call)
         try:
             yield attempt

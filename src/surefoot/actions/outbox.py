@@ -4,6 +4,7 @@ The outbox is recorded before the change, so that a crash between the two cannot
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from surefoot.actions import reporting
 from surefoot.actions.capsules import Recorded
@@ -19,7 +20,7 @@ from surefoot.core.errors import Refused
 from surefoot.core.events import Body, facts
 from surefoot.core.operations import IN_EFFECT, Settlement
 from surefoot.core.receipt import Receipt
-from surefoot.journal.attempt import Attempt, new_id
+from surefoot.journal.attempt import Attempt, TakenOver, new_id
 from surefoot.journal.reading import Reader
 
 
@@ -47,7 +48,8 @@ def apply_then_send(
             if receipt.standing == "alive" and not receipt.replayed:
                 receipt.outbox = _send(desk, items, change)
         finally:
-            attempt.settle(observe(attempt))
+            with suppress(TakenOver):  # each action has its own fence and receipt all the same
+                attempt.settle(observe(attempt))
     if receipt.replayed:
         receipt.outbox = _resume(desk, items, receipt.metadata.get("resolves", receipt.id))
     return receipt

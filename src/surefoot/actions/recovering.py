@@ -11,4 +11,5 @@ def observe(attempt: Attempt) -> Settlement:
     prepared = next(facts(attempt.events, "prepared"))
     progress = Progress.of(prepared["identities"]["dispatches"], attempt.notes("dispatch"))
     outcome, how = conclude("died", progress), "was cut off: its process stopped"
+    how += ", or lost its connection" * attempt.journal.is_shared
     return reporting.ended(attempt, prepared, outcome, how, progress, {}, {"recovered": True})

@@ -66,7 +66,8 @@ def ended(
         reason += f" But {earlier} may have taken effect. {way_out(earlier)}"
     metadata = {**identities, "dispatches": progress._asdict(), "attempted": True, **metadata}
     receipt = fields(attempt, reason, metadata, outcome=shown)
-    observation = {"outcome": outcome, "sealed": sealed}
+    is_lost = "result" not in sealed and not metadata.get("recovered")
+    observation = {"outcome": outcome, "sealed": sealed, "result_lost": is_lost}
     if parks:
         return Settlement("parked", receipt, observation)
     releases = [(id_, "done") for id_ in prepared["repeats"]] if outcome == "done" else []

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from surefoot.actions import approvals, reconciling, reporting
+from surefoot.actions import approvals, late, reconciling, reporting
 from surefoot.actions.admitting import Admission, Fenced, check_nothing_is_lost
 from surefoot.actions.capsules import Recorded, Sealer
 from surefoot.actions.desk import Desk
@@ -29,7 +29,7 @@ from surefoot.core.errors import (
 from surefoot.core.events import Body
 from surefoot.core.outcomes import Ending, Progress, conclude
 from surefoot.core.receipt import Outcome
-from surefoot.journal.attempt import Attempt
+from surefoot.journal.attempt import Attempt, TakenOver
 from surefoot.journal.database import JournalFailure
 from surefoot.journal.lifecycle import Blocked
 from surefoot.journal.reading import Reader
@@ -108,7 +108,7 @@ class Sending:
         except Refused as refusal:
             receipt = attempt.settle(reporting.refused(attempt, refusal, outcome="not-sent"))
             return Sent(receipt, "not-sent", error=refusal)
-        return (yield from self._call(attempt, call, admitted, sealer))
+        return (yield from self._call(attempt, call, admitted, sealer, identified.capsule))
 
     def _dispatch(
         self, attempt: Attempt, call: Invocation, identified: Identified, sealer: Sealer
@@ -203,43 +203,47 @@ class Sending:
         return Sent(receipt, outcome, error=error)
 
     def _call(
-        self, attempt: Attempt, call: Invocation, prepared: Body, sealer: Sealer
+        self, attempt: Attempt, call: Invocation, prepared: Body, sealer: Sealer, capsule: bytes
     ) -> Steps[Sent]:
         action = CurrentAction(
             attempt.id, prepared["idempotency_key"], call.plan, {}, (attempt, sealer)
         )
-        result, error, sealed = None, None, {}
+        result, error, parts = None, None, {}
         try:
             result = yield Invoke(call.run, action)
         except BaseException as raised:
             error, result = raised, raised.result if isinstance(raised, Explained) else None
-            sealed["error"] = sealer.as_text("error", _text_of(raised))
+            parts["error"] = _text_of(raised)
         action._writing = None
         ending, how = _ending(error, call)
         progress = Progress.of(len(call.plan), attempt.notes("dispatch"))
         outcome = conclude(ending, progress)
         if (stored := storable(result)) is not None:
-            sealed["result"] = sealer.as_text("result", stored)
+            parts["result"] = stored
         if error is None and outcome != "done":
             how = "returned before it had made its planned dispatches"
 
         def settle() -> Sent:
+            sealed = sealer.all(parts)
             settlement = reporting.ended(attempt, prepared, outcome, how, progress, sealed, {})
-            assert settlement.observation is not None
-            settlement.observation["result_lost"] = "result" not in sealed
-            return Sent(attempt.settle(settlement), outcome, result)
+            try:
+                receipt = attempt.settle(settlement)
+            except TakenOver:
+                found = outcome, how, progress
+                receipt = late.record(self._desk, attempt, prepared, found, parts, capsule)
+            return Sent(receipt, outcome, result)
 
         try:
             sent = settle()
         except Unsettled:
-            if len(sealed.pop("result", "")) < _ROOM_TO_SETTLE // 4:
+            if len(parts.pop("result", b"")) < _ROOM_TO_SETTLE // 8:
                 raise
             sent = settle()
         if error is not None and not isinstance(error, Exception):
             error.add_note(sent.receipt.reason)
             raise error
         if outcome in ("partial", "unknown") and call.declaration.risk != "R1":
-            sent.error = OutcomeUnknown("outcome-unknown", sent.receipt.reason, attempt.id)
+            sent.error = OutcomeUnknown("outcome-unknown", sent.receipt.reason, sent.receipt.id)
             sent.error.__cause__ = error
         elif error is not None and prepared["repeats"]:
             sent.outcome, earlier = "unknown", prepared["repeats"][0]

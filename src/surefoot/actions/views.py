@@ -41,7 +41,8 @@ def describe(journal: Journal, view: Operation) -> Operation:
         except (Refused, OSError) as error:
             reason += f" {error}"
     if phase == "interrupted" and row.kind == ACTION:
-        reason = "Its process died, and it may have been sent. Run `surefoot reconcile`."
+        how = "died or lost its connection" if journal.is_shared else "died"
+        reason = f"Its process {how}, and it may have been sent. Run `surefoot reconcile`."
     action = recorded.events[0].body.get("details", {}).get("action")
     return dataclasses.replace(view, phase=phase, reason=reason, action=action, outcome=outcome)
 

@@ -31,6 +31,7 @@ VERBS = {
     "key": "rotate the key that seals actions",
     "gc": "drop old saved files",
     "doctor": "check the file system and the state folder",
+    "migrate": "move the journal into PostgreSQL",
     "receipts": "verify, seal or export the chain of receipts",
     "report": "write the history as one HTML page",
     "pack": "check, install, sign and run packs of bounded workflows",

@@ -8,6 +8,7 @@ from surefoot.core.resolver import State, resolve
 
 # The results of a change that stays. A parked one that a person finished or accepted does too.
 IN_EFFECT = ("alive", "finished", "accepted")
+_BOUND = ("files", "capture", "gc", "pack")  # the kinds whose effect is in a workspace
 
 
 class Operation(NamedTuple):
@@ -25,6 +26,7 @@ class Operation(NamedTuple):
     result: str | None
     last_seq: int
     last_at: int
+    site: str | None  # the state folder that it is bound to; None if any machine may settle it
 
     @property
     def needs_person(self) -> bool:
@@ -51,6 +53,7 @@ def summarise(events: Sequence[Event]) -> Operation:
         resolution.result,
         last.seq,
         last.at,
+        call.get("site", "") if call and first.kind in _BOUND else None,
     )
 
 

@@ -69,7 +69,9 @@ class Collection:
 
     def _collect(self, id_: str, names: list[str], has_inline: bool) -> bool:
         row = self._site.journal.reader.operation(id_)
-        if row is None or row.open or row.last_at >= self._attempt.call["before"]:
+        if row is None or row.site not in (None, self._site.journal.site):
+            return False
+        if row.open or row.last_at >= self._attempt.call["before"]:
             return False
         with closing(Past(self._site, id_)) as past:
             # The view is only a hint: the events decide.

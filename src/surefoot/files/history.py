@@ -51,8 +51,18 @@ class Past:
             message = f"{self.id} is corrupt: {resolve(self.events).fault}. Run `surefoot doctor`."
             raise CorruptState("corrupt-operation", message)
 
+    def require_here(self) -> None:
+        if not self.is_of_this_site():
+            message = f"{self.id} changed files in another workspace, which alone can act on it."
+            raise Refused("elsewhere", message)
+
     def is_of_this_workspace(self) -> bool:
-        return all(self._site.owns(each["evidence"]) for each in facts(self.events, "prepared"))
+        evidence = (each["evidence"] for each in facts(self.events, "prepared"))
+        return self.is_of_this_site() and all(map(self._site.owns, evidence))
+
+    def is_of_this_site(self) -> bool:
+        """Only its own state folder has its saved files."""
+        return self.operation.site in (None, self._site.journal.site)
 
     def receipt(self) -> Receipt | None:
         return next((Receipt(body["line"]) for body in facts(self.events, "receipt")), None)
@@ -77,6 +87,7 @@ class Past:
         return entries
 
     def content(self, version: Version, path: str) -> Iterable[bytes]:
+        self.require_here()
         if self.operation.kind == CAPTURE:
             self._shelf = self._shelf or Shelf(self._site.journal.folder, create=False)
             yield from self._shelf.content(version.sha256, path)

@@ -98,7 +98,7 @@ class Landing:
         }
         try:
             self._go("backward", written)
-            reserve = self._store.site.journal.database.reserve
+            reserve = self._store.site.journal.reserve
             if (self._swapper.faults or findings.parked) and reserve.release_if_short():
                 self._go("backward", written)  # on XFS even a rename needs free blocks
             faults = self._swapper.faults

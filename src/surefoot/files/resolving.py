@@ -38,6 +38,7 @@ class ResolveRequest(Request):
             if past.operation.kind not in (KIND, CAPTURE) and past.operation.open:
                 message = f"{past.id} is no file change. See `surefoot status` for its way out."
                 raise Refused("not-parked", message)
+            past.require_here()
             if not past.operation.needs_person:
                 raise Refused("not-parked", f"{past.id} is not parked. See `surefoot status`.")
             if self._choice != "keep":

@@ -15,7 +15,7 @@ from surefoot.hooks.enrolment import Enrolment, all_enrolments, enrolled_root, e
 from surefoot.hooks.settings import Settings
 from surefoot.journal import location, relocating, schema
 from surefoot.journal.disk import locked
-from surefoot.journal.journal import Journal
+from surefoot.journal.journal import ADDRESS_VARIABLE, Journal
 from surefoot.vault.home import make_folder
 from surefoot.workspace import Workspace
 
@@ -115,18 +115,29 @@ def _register(root: str, state: str) -> list[str]:
     own = os.path.join(root, ".surefoot")
     place = own if os.path.lexists(own) else location.own_git_state(root) or own
     source = location.find_state(root)
-    if not os.path.isdir(state) and schema.exists(source):
+    if os.environ.get(ADDRESS_VARIABLE):
+        _require_unused(source, state)
+    elif not os.path.isdir(state) and schema.exists(source):
         known = enrolment_in(source)
         if not (known and _is_a_copy(root, known)):
             _require_settled(root, source)
             # A link at the place of its earlier path would leave that path registered.
             was_elsewhere = known is not None and known.root != root
             relocating.relocate(source, state, leave_link=not was_elsewhere)
-    if not schema.exists(state):
-        schema.create(state)
+    with closing(Journal(state)) as journal:
+        journal.database.make_ready()
     if relocating.link(place, state):
         return []
     return [f"{place} is left as it is, but is not used: this folder's history is in {state}."]
+
+
+def _require_unused(source: str, state: str) -> None:
+    if not os.path.isdir(state) and os.path.isdir(source) and os.listdir(source):
+        message = (
+            f"{source} is in use, and with a shared journal it cannot move. Install hooks before "
+            "the first change, or before `surefoot migrate`."
+        )
+        raise Refused("bad-state-folder", message, source)
 
 
 def _is_a_copy(root: str, known: Enrolment) -> bool:

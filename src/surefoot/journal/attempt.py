@@ -1,21 +1,26 @@
 """One operation's way through the journal."""
 
 import os
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from surefoot.core.errors import SurefootError, Unsettled
 from surefoot.core.events import Body, Event, Fact
 from surefoot.core.operations import Settlement
 from surefoot.core.receipt import Receipt
 from surefoot.journal import writing
-from surefoot.journal.database import JournalFailure
+from surefoot.journal.database import JournalFailure, NotCommitted, Transaction
 from surefoot.journal.journal import HOST, Journal
 from surefoot.journal.reading import ID_PREFIX, Reader
 
+T = TypeVar("T")
 Guard = Callable[[Reader], None]
+
+
+class TakenOver(Unsettled):
+    """In a shared journal: its owner's connection was lost, and another machine has settled it."""
 
 
 def new_id() -> str:
@@ -40,6 +45,8 @@ class Attempt:
     def start(cls, journal: Journal, kind: str, call: Body, id_: str) -> "Attempt":
         """It counts as running until `end`."""
         call = {**call, "owner": journal.writer.begin(id_), "started": time.time_ns()}
+        if journal.site:
+            call["site"] = journal.site
         if journal.executor != HOST:
             call["executor"] = journal.executor  # what it stages before T1 is its to remove, too
         return cls(journal, writing.History(id_, kind, []), call)
@@ -67,8 +74,8 @@ class Attempt:
     def commit(self, bundle: bytes | None = None) -> None:
         facts, history = self._waiting, self._history
         if facts:
-            self.events += self.journal.database.write(
-                lambda connection: writing.append(connection, history, facts, bundle),
+            self.events += self._write(
+                lambda transaction: writing.append(transaction, history, facts, bundle),
                 may_use_reserve=self.dispatched,
             )
             self._waiting = []
@@ -96,16 +103,16 @@ class Attempt:
         """
         facts = self._up_to_dispatch(preparation) + [("sealed", {"data": data}) for data in sealed]
 
-        def work(connection: sqlite3.Connection) -> list[Event]:
-            guard(Reader.within(connection))
-            return writing.append(connection, self._history, facts, bundle)
+        def work(transaction: Transaction) -> list[Event]:
+            guard(self._reader_in(transaction))
+            return writing.append(transaction, self._history, facts, bundle)
 
-        self.journal.database.reserve.ensure(reserve)
+        self.journal.reserve.ensure(reserve)
         try:
-            self.events += self.journal.database.write(work, may_use_reserve=not reserve)
+            self.events += self._write(work, may_use_reserve=not reserve)
         except BaseException as error:
             by_guard = isinstance(error, SurefootError) and not isinstance(error, JournalFailure)
-            self._dispatch_in_doubt = not by_guard
+            self._dispatch_in_doubt = not (by_guard or isinstance(error, NotCommitted))
             raise
         self._waiting, self.dispatched = [], True
         self.journal.writer.running[self.id].mark(self.id)
@@ -118,22 +125,13 @@ class Attempt:
             self.sequel._dispatch_in_doubt = True
         sequel = self.sequel
 
-        def work(connection: sqlite3.Connection) -> tuple[writing.Settled, list[Event]]:
-            settled = writing.settle(connection, self._history, self._waiting, settlement)
+        def work(transaction: Transaction) -> tuple[writing.Settled, list[Event]]:
+            settled = writing.settle(transaction, self._history, self._waiting, settlement)
             if sequel is None:
                 return settled, []
-            return settled, writing.append(connection, sequel._history, sequel._waiting, None)
+            return settled, writing.append(transaction, sequel._history, sequel._waiting, None)
 
-        try:
-            settled, called = self.journal.database.write(work, may_use_reserve=True)
-        except JournalFailure as failure:
-            if not (self.dispatched or self._dispatch_in_doubt):
-                raise
-            raise Unsettled(
-                "unsettled",
-                f"{failure} How {self.id} ended is not recorded, and it may have taken effect. "
-                "Run `surefoot recover` once the cause is fixed.",
-            ) from failure
+        settled, called = self._write_ending(work)
         if sequel:
             sequel.events += called
             sequel._waiting = []
@@ -151,11 +149,36 @@ class Attempt:
         facts = self._up_to_dispatch(preparation)
         history = self._history._replace(kind=kind or self._history.kind)
 
-        def work(connection: sqlite3.Connection) -> writing.Settled:
-            guard(Reader.within(connection))
-            return writing.settle(connection, history, facts, settlement, bundle)
+        def work(transaction: Transaction) -> writing.Settled:
+            guard(self._reader_in(transaction))
+            return writing.settle(transaction, history, facts, settlement, bundle)
 
-        return self._publish(self.journal.database.write(work, may_use_reserve=True))
+        return self._publish(self._write_ending(work))
+
+    def _write_ending(self, work: Callable[[Transaction], T]) -> T:
+        try:
+            return self._write(work, may_use_reserve=True)
+        except JournalFailure as failure:
+            if not (self.dispatched or self._dispatch_in_doubt):
+                raise
+            raise Unsettled(
+                "unsettled",
+                f"{failure} How {self.id} ended is not recorded, and it may have taken effect. "
+                "Run `surefoot recover` once the cause is fixed.",
+            ) from failure
+
+    def _write(self, work: Callable[[Transaction], T], *, may_use_reserve: bool) -> T:
+        database = self.journal.database
+        try:
+            return database.write(work, may_use_reserve=may_use_reserve, is_patient=self.dispatched)
+        except writing.RecordChanged:
+            if not self.journal.is_shared:
+                raise
+        message = f"{self.id} lost its connection, and was settled elsewhere. See `surefoot show`."
+        raise TakenOver("taken-over", message)
+
+    def _reader_in(self, transaction: Transaction) -> Reader:
+        return Reader(transaction.rows, self.journal.site)
 
     def _up_to_dispatch(self, preparation: Body) -> list[Fact]:
         executor = {"executor": self.journal.executor, "user": os.geteuid()}
@@ -166,6 +189,8 @@ class Attempt:
         self._waiting = []
         receipt = settled.events[-1]
         # The journal has the receipt. If its file cannot be written now, the next writer will.
-        with suppress(OSError, SurefootError):
-            self.journal.writer.publisher.publish(receipt, settled.previous_receipt)
+        # A fleet's receipts are filed only where somebody asks for them.
+        if not self.journal.is_shared:
+            with suppress(OSError, SurefootError):
+                self.journal.writer.publisher.publish(receipt, settled.previous_receipt)
         return Receipt(receipt.body["line"])

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from surefoot.core.errors import Refused
 from surefoot.core.operations import Operation
@@ -14,18 +14,25 @@ from surefoot.journal.database import Database
 from surefoot.journal.disk import locked
 from surefoot.journal.publishing import Publisher
 from surefoot.journal.reading import Reader
+from surefoot.journal.reserve import Reserve
+from surefoot.journal.sqlite import Sqlite
 
+if TYPE_CHECKING:
+    from surefoot.journal.postgres.database import Postgres
+
+ADDRESS_VARIABLE = "SUREFOOT_JOURNAL"
 HOST, LANDLOCK = "host", "landlock"  # executors: the calling process, or its confined worker
 
 
 class Writer:
     """What a process has open once it writes."""
 
-    def __init__(self, folder: str, reader: Reader) -> None:
+    def __init__(self, folder: str, reader: Reader, server: "Postgres | None") -> None:
+        self._server = server
         self.kept = os.open(f"{folder}/{schema.KEPT}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         self.publisher = Publisher(f"{folder}/{schema.RECEIPTS}", reader)
         self._owners_folder = f"{folder}/{schema.OWNERS}"
-        self.owner = owners.Owner(self._owners_folder)
+        self.owner = self._new_owner()
         self.running: dict[str, owners.Owner] = {}
         self._lock = threading.Lock()
         self.swept = False
@@ -42,15 +49,23 @@ class Writer:
             owner = self.running.pop(id_)
             if not settled and owner is self.owner:
                 with suppress(OSError):
-                    self.owner = owners.Owner(self._owners_folder)
+                    self.owner = self._new_owner()
             if owner is not self.owner and owner not in self.running.values():
                 owner.close()
+                if self._server:
+                    self._server.let_go(owner.id)
 
     def close(self) -> None:
         for owner in {self.owner, *self.running.values()}:
             owner.close()
         self.publisher.close()
         os.close(self.kept)
+
+    def _new_owner(self) -> owners.Owner:
+        owner = owners.Owner(self._owners_folder)
+        if self._server:
+            self._server.hold(owner.id)
+        return owner
 
 
 class Journal:
@@ -60,16 +75,24 @@ class Journal:
         self.owners_folder = f"{folder}/{schema.OWNERS}"
         self.receipts_folder = f"{folder}/{schema.RECEIPTS}"
         self.kept_folder = f"{folder}/{schema.KEPT}"
-        self.database = Database(folder)
-        self.reader = Reader(self._rows)
+        self.reserve = Reserve(f"{folder}/{schema.RESERVE}")
+        self._server = server_for(folder)
+        self.is_shared = self._server is not None
+        self.database: Database = self._server or Sqlite(folder, self.reserve)
+        self.reader = Reader(self._rows, self._server.known_site() if self._server else "")
         self._exists = False
         self._writer: Writer | None = None
         self.locks = (threading.Lock(), *self.database.locks)
         with _forking:
             _journals.add(self)
 
+    @property
+    def site(self) -> str:
+        """Tells this state folder from the others that share its journal."""
+        return self.reader.site
+
     def exists(self) -> bool:
-        self._exists = self._exists or schema.exists(self.folder)
+        self._exists = self._exists or self.database.exists()
         return self._exists
 
     @property
@@ -88,10 +111,18 @@ class Journal:
         return not os.fstat(self.kept).st_nlink
 
     def is_running(self, operation: Operation) -> bool:
-        """Whether its owner may still act on it. False only if that is proved."""
+        """Whether its owner may still act on it. For a change to files, False is proved.
+
+        An operation that any machine may settle also counts as over once its owner has lost its
+        connection. That proves nothing, so its record then accepts no more from that owner.
+        """
         if self._writer is not None and operation.owner == self._writer.owner.id:
             return operation.id in self._writer.running
-        return owners.is_alive(self.owners_folder, operation.owner)
+        is_here = owners.is_alive(self.owners_folder, operation.owner)
+        if self._server is None or (is_here and operation.site is not None):
+            return is_here
+        has_died_here = not is_here and os.path.exists(f"{self.owners_folder}/{operation.owner}")
+        return not has_died_here and self._server.is_held(operation.owner)
 
     def recovery_lock(self) -> AbstractContextManager[None]:
         return locked(f"{self.folder}/{schema.LOCK}")
@@ -120,14 +151,25 @@ class Journal:
                     "that user, or set SUREFOOT_STATE.",
                     self.folder,
                 )
-            if not self.exists():
-                self.database.create()
-            self.database.rows("SELECT 1")  # a newer format is refused before anything is touched
+            self.reader.site = self.database.make_ready()
             schema.make_folders(self.folder)
-            return Writer(self.folder, self.reader)
+            return Writer(self.folder, self.reader, self._server)
         except OSError as error:
             message = f"The state folder {self.folder} cannot be used: {error.strerror}."
             raise Refused("journal-failed", message, self.folder) from error
+
+
+def server_for(folder: str) -> "Postgres | None":
+    if not (address := os.environ.get(ADDRESS_VARIABLE, "").strip()):
+        return None
+    try:
+        from surefoot.journal.postgres.database import Postgres
+    except ImportError as error:
+        message = (
+            f"{ADDRESS_VARIABLE} needs psycopg ({error}). Install Surefoot's extra `postgres`."
+        )
+        raise Refused("missing-extra", message) from error
+    return Postgres(folder, address)
 
 
 # A forked child must neither use its parent's connections nor keep its parent's lock alive. It

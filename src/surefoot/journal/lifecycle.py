@@ -11,7 +11,7 @@ from surefoot.core.events import Body
 from surefoot.core.operations import Operation, Settlement, summarise
 from surefoot.core.receipt import Receipt
 from surefoot.journal import cancellation, writing
-from surefoot.journal.attempt import Attempt, new_id
+from surefoot.journal.attempt import Attempt, TakenOver, new_id
 from surefoot.journal.journal import Journal
 from surefoot.journal.reading import Snapshot
 
@@ -89,7 +89,7 @@ class Lifecycle:
     def begin(self, kind: str, call: Body, id_: str | None = None) -> tuple[Attempt, Snapshot]:
         """Recover, then start an attempt, which the caller must `end`."""
         self.require_journal()
-        snapshot, recovered = self.recovered_snapshot()
+        snapshot, recovered = self.recovered_snapshot(everywhere=False)
         if recovered:
             first = [{"id": r.id, "standing": r.standing or r.outcome} for r in recovered]
             call.setdefault("details", {})["recovered_first"] = first
@@ -169,7 +169,7 @@ class Lifecycle:
                 self._refuse_if_parked(blocked)
                 for pause in self.pauses(blocked, deadline):
                     time.sleep(pause)
-            snapshot, _ = self.recovered_snapshot()
+            snapshot, _ = self.recovered_snapshot(everywhere=False)
 
     def _refuse_if_parked(self, blocked: Blocked) -> None:
         other = self._journal.reader.operation(blocked.operation.id)
@@ -198,14 +198,16 @@ class Lifecycle:
             yield pause
             pause = min(pause * 2, 0.05)
 
-    def recovered_snapshot(self) -> tuple[Snapshot, list[Receipt]]:
-        snapshot = self._journal.reader.snapshot()
+    def recovered_snapshot(self, *, everywhere: bool = True) -> tuple[Snapshot, list[Receipt]]:
+        """Not every call can afford to look at all that a fleet has open."""
+        with_shared = everywhere or not self._journal.is_shared
+        snapshot = self._journal.reader.snapshot(with_shared=with_shared)
         # Recovering a run takes a transaction, which must not start a recovery of its own.
         is_inside = self._recovering == threading.get_ident()
         if is_inside or not (snapshot.open and self._abandoned(snapshot)):
             return snapshot, []
         recovered = self.recover()
-        return self._journal.reader.snapshot(), recovered
+        return self._journal.reader.snapshot(with_shared=with_shared), recovered
 
     def _abandoned(self, snapshot: Snapshot) -> list[Operation]:
         is_running = self._journal.is_running
@@ -217,7 +219,7 @@ class Lifecycle:
         now = summarise(events) if events else None
         if now is None or now != self._journal.reader.operation(operation.id):
             self._journal.database.write(
-                lambda connection: writing.refresh_view(connection, operation.id),
+                lambda transaction: writing.refresh_view(transaction, operation.id),
                 may_use_reserve=True,
             )
         if now is None or not now.open or now.needs_person:
@@ -226,12 +228,14 @@ class Lifecycle:
             message = f"{now.id} is of a kind that this release does not know. Upgrade."
             raise Refused("newer-format", message)
         attempt = Attempt.resume(self._journal, events)
-        if attempt.dispatched:
+        if attempt.dispatched and not self._journal.is_shared:
             # The owner may have died between writing T1 and flushing it. This commit flushes it.
             attempt.note("taken-over", {})
             attempt.commit()
         try:
             return [attempt.settle(self._observers[now.kind](attempt)), *self._carry_on(attempt)]
+        except TakenOver:  # its owner is back, or another machine was quicker
+            return []
         finally:
             if attempt.sequel:
                 attempt.sequel.end()

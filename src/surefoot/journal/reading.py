@@ -1,6 +1,5 @@
 """Every question that is asked of the journal. Only `gc` asks one that scans a table."""
 
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,9 @@ from surefoot.core.resolver import resolve
 ID_PREFIX = "rcpt_"
 _PAGE = 64
 _LAST_SEQ = 2**63 - 1
+_OURS = "(site IS NULL OR site = ?)"
+HEAD = "SELECT coalesce(max(seq), 0) FROM events"
+LAST_RECEIPT = "SELECT seq, at, body FROM events WHERE type = 'receipt' ORDER BY seq DESC LIMIT 1"
 
 
 class Snapshot(NamedTuple):
@@ -23,28 +25,30 @@ class Snapshot(NamedTuple):
 
 
 class Reader:
-    def __init__(self, rows: Callable[[str, Sequence[object]], list[Any]]) -> None:
+    """Lists leave out the operations that are bound to another site."""
+
+    def __init__(self, rows: Callable[[str, Sequence[object]], list[Any]], site: str = "") -> None:
         self._rows = rows
+        self.site = site
 
-    @classmethod
-    def within(cls, connection: sqlite3.Connection) -> "Reader":
-        return cls(lambda query, parameters: connection.execute(query, parameters).fetchall())
-
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, *, with_shared: bool = True) -> Snapshot:
+        """Of the operations that no site has to itself, the corrupt ones are always there."""
+        others = "site IS NULL" if with_shared else "site IS NULL AND state = 'corrupt'"
         rows = self._rows(
-            "SELECT * FROM (SELECT coalesce(max(seq), 0) FROM events)"
-            " LEFT JOIN (SELECT * FROM operations WHERE open)",
-            (),
+            f"SELECT * FROM ({HEAD}) AS head LEFT JOIN"
+            f" (SELECT * FROM operations WHERE open AND (site = ? OR {others})) AS open ON 1 = 1"
+            " ORDER BY open.seq",
+            (self.site,),
         )
         if not rows:
             return Snapshot(0, [])
         return Snapshot(rows[0][0], [Operation._make(row[1:]) for row in rows if row[1]])
 
     def operations_since(self, head: int) -> list[Operation]:
-        return self._operations("seq > ?", head)
+        return self._operations("seq > ? AND site = ? ORDER BY seq", head, self.site)
 
     def operations_with_intent(self, intent: str) -> list[Operation]:
-        return self._operations("intent = ? ORDER BY seq", intent)
+        return self._operations(f"intent = ? AND {_OURS} ORDER BY seq", intent, self.site)
 
     def attempts_since_done(self, intent: str) -> list[Operation]:
         """Oldest first, from the last that was done."""
@@ -67,10 +71,11 @@ class Reader:
             "SELECT receipt.seq, operation, operations.* FROM events AS receipt"
             " LEFT JOIN operations ON"
             " operations.seq = (SELECT min(seq) FROM events WHERE operation = receipt.operation)"
-            " WHERE type = 'receipt' AND receipt.seq < ? ORDER BY receipt.seq DESC LIMIT ?"
+            f" WHERE type = 'receipt' AND receipt.seq < ? AND {_OURS}"
+            " ORDER BY receipt.seq DESC LIMIT ?"
         )
         before, count = _LAST_SEQ, 4
-        while page := self._rows(query, (before, count)):
+        while page := self._rows(query, (before, self.site, count)):
             for _, id_, *row in page:
                 yield Operation._make(row) if row[0] else summarise(self.history(id_))
             before, count = page[-1][0], _PAGE
@@ -120,7 +125,9 @@ class Reader:
         return rows[0][0] if rows else None
 
     def receipts_after(self, seq: int) -> Iterator[Event]:
-        query = f"SELECT * FROM events WHERE type = 'receipt' AND seq > ? LIMIT {_PAGE}"
+        query = (
+            f"SELECT * FROM events WHERE type = 'receipt' AND seq > ? ORDER BY seq LIMIT {_PAGE}"
+        )
         while page := self._rows(query, (seq,)):
             yield from map(_intact, page)
             seq = page[-1][0]
@@ -161,8 +168,8 @@ class Reader:
         query = "SELECT seq, operation, length(bundle) FROM bundles JOIN events USING (seq)"
         return self._rows(query, ())
 
-    def _operations(self, condition: str, parameter: object) -> list[Operation]:
-        rows = self._rows(f"SELECT * FROM operations WHERE {condition}", (parameter,))
+    def _operations(self, condition: str, *parameters: object) -> list[Operation]:
+        rows = self._rows(f"SELECT * FROM operations WHERE {condition}", parameters)
         return [Operation._make(row) for row in rows]
 
 

@@ -13,8 +13,8 @@ from contextlib import closing, contextmanager, suppress
 
 from surefoot.core.errors import Refused
 from surefoot.journal import schema
-from surefoot.journal.database import connect, translated
 from surefoot.journal.disk import flush_path, locked
+from surefoot.journal.sqlite import connect, translated
 
 _PATIENCE_MS = 1000
 _RETIRED_FORMAT = 2**31 - 1
@@ -24,21 +24,29 @@ def relocate(source: str, target: str, *, leave_link: bool) -> None:
     """`source` has a journal. The parent of `target` exists, and `target` does not."""
     retired = _retired(source, target)
     _remove(retired)
-    with _alone_with(source) as connection:
+    with alone_with(source) as connection:
         try:
             os.rename(source, target)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
             _copy(connection, source, target)
-            # A process that is waiting to open the old copy must not go on to use it.
-            connection.execute(f"PRAGMA user_version = {_RETIRED_FORMAT}")
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            retire(connection)
             os.rename(source, retired)
         flush_path(os.path.dirname(target))
         if leave_link:
             _point(source, target)
     _remove(retired)
+
+
+def retire(connection: sqlite3.Connection) -> None:
+    """A process that is waiting to open the old copy must not go on to use it."""
+    connection.execute(f"PRAGMA user_version = {_RETIRED_FORMAT}")
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def is_retired(connection: sqlite3.Connection) -> bool:
+    return connection.execute("PRAGMA user_version").fetchall() == [(_RETIRED_FORMAT,)]
 
 
 def link(place: str, target: str) -> bool:
@@ -68,7 +76,7 @@ def _retired(source: str, target: str) -> str:
 
 
 @contextmanager
-def _alone_with(state: str) -> Iterator[sqlite3.Connection]:
+def alone_with(state: str) -> Iterator[sqlite3.Connection]:
     """Every connection to the journal holds a shared lock, even while it is idle."""
     path = f"{state}/{schema.JOURNAL}"
     try:

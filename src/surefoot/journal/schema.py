@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 from surefoot.core.errors import CorruptState, Refused
 from surefoot.journal.disk import flush_path, locked, overwrite_in_place
@@ -13,10 +14,12 @@ APPLICATION_ID = int.from_bytes(b"SFot")
 JOURNAL, LOCK, RESERVE = "journal.db", "lock", "reserve"
 SNAPSHOTS, CAPTURE_LOCK = "snapshots.db", "lock-capture"
 KEPT, OWNERS, RECEIPTS = "kept", "owners", "receipts"
+SHARED = "shared.json"  # in the place of the journal, if that is in PostgreSQL
 _NEW = "journal.new"
 _OURS = (
     JOURNAL,
     SNAPSHOTS,
+    SHARED,
     _NEW,
     LOCK,
     RESERVE,
@@ -45,7 +48,7 @@ VIEWS = (
     """CREATE TABLE operations (
     seq INTEGER PRIMARY KEY, id TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
     owner TEXT NOT NULL, intent TEXT, subject TEXT, state TEXT NOT NULL, open INTEGER NOT NULL,
-    result TEXT, last_seq INTEGER NOT NULL, last_at INTEGER NOT NULL)""",
+    result TEXT, last_seq INTEGER NOT NULL, last_at INTEGER NOT NULL, site TEXT)""",
     "CREATE INDEX open_operations ON operations (seq) WHERE open",
     "CREATE INDEX operations_by_intent ON operations (intent) WHERE intent IS NOT NULL",
 )
@@ -53,6 +56,9 @@ VIEWS = (
 
 def exists(state: str) -> bool:
     """Whether there is a journal. A folder that has lost its own is not an empty one."""
+    if os.path.exists(f"{state}/{SHARED}"):
+        message = f"The journal of {state} is in PostgreSQL. Set SUREFOOT_JOURNAL to its address."
+        raise Refused("journal-elsewhere", message, state)
     if os.path.exists(f"{state}/{JOURNAL}"):
         return True
     for name in (RECEIPTS, KEPT):
@@ -70,25 +76,34 @@ def exists(state: str) -> bool:
 
 def create(state: str) -> None:
     """Make the state folder. The journal appears last, and whole."""
+    with making(state, JOURNAL) as new:
+        if new and not exists(state):
+            _create_database(new)
+
+
+@contextmanager
+def making(state: str, name: str) -> Iterator[str | None]:
+    """Gives a path to fill, which then becomes the state folder's `name`. None if that exists."""
     made = [state]
     while not os.path.isdir(made[-1]):
         made.append(os.path.dirname(made[-1]))
     os.makedirs(state, 0o700, exist_ok=True)
-    if any(not name.startswith(_OURS) for name in os.listdir(state)):
+    if any(not each.startswith(_OURS) for each in os.listdir(state)):
         message = f"{state} holds other files. Give Surefoot a folder of its own."
         raise Refused("bad-state-folder", message, state)
     with locked(f"{state}/{LOCK}"):
-        if exists(state):
+        if os.path.exists(f"{state}/{name}"):
+            yield None
             return
         os.chmod(state, 0o700)
         with open(f"{state}/.gitignore", "w") as ignore:
             ignore.write("*\n")
         make_folders(state)
-        _create_database(f"{state}/{_NEW}")
+        yield f"{state}/{_NEW}"
         overwrite_in_place(state)  # only now, so that the files made so far keep their checksums
         for path in (f"{state}/.gitignore", f"{state}/{_NEW}", *made[1:]):
             flush_path(path)
-        os.rename(f"{state}/{_NEW}", f"{state}/{JOURNAL}")
+        os.rename(f"{state}/{_NEW}", f"{state}/{name}")
         flush_path(state)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from surefoot.core.errors import CorruptState, Refused
 from surefoot.journal import schema
-from surefoot.journal.database import connect, translated
+from surefoot.journal.sqlite import connect, translated
 
 _TABLES = (
     """CREATE TABLE contents (

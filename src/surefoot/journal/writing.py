@@ -1,6 +1,5 @@
 """Every write to the journal. Each runs inside a commit and asks the resolver first."""
 
-import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,11 +9,16 @@ from surefoot.core.errors import CorruptState
 from surefoot.core.events import Event, Fact, to_stored
 from surefoot.core.operations import Operation, Settlement, recipe_intent, summarise
 from surefoot.core.resolver import resolve
-from surefoot.journal.reading import Reader
+from surefoot.journal.database import Transaction
+from surefoot.journal.reading import HEAD, LAST_RECEIPT, Reader
 from surefoot.receipts import chain
 
 _GENERAL = frozenset({"called", "noted", "prepared", "dispatched", "sealed"})
-_VIEW_ROW = "operations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_VIEW_ROW = "operations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+
+
+class RecordChanged(CorruptState):
+    """Somebody else has written to this operation."""
 
 
 class History(NamedTuple):
@@ -31,19 +35,19 @@ class Settled(NamedTuple):
 
 
 def append(
-    connection: sqlite3.Connection, history: History, facts: Sequence[Fact], bundle: bytes | None
+    transaction: Transaction, history: History, facts: Sequence[Fact], bundle: bytes | None
 ) -> list[Event]:
     """Record what is about to happen, or is happening. What did happen goes through `settle`."""
     _require_general(facts)
-    events = _numbered(history, facts, _head(connection), time.time_ns())
-    _store(connection, history, events)
+    events = _numbered(history, facts, _head(transaction), time.time_ns())
+    _store(transaction, history, events)
     if bundle:
-        connection.execute("INSERT INTO bundles VALUES (?, ?)", (events[-1].seq, bundle))
+        transaction.execute("INSERT INTO bundles VALUES (?, ?)", (events[-1].seq, bundle))
     return events
 
 
 def settle(
-    connection: sqlite3.Connection,
+    transaction: Transaction,
     history: History,
     facts: Sequence[Fact],
     settlement: Settlement,
@@ -51,10 +55,10 @@ def settle(
 ) -> Settled:
     """T2: observation, outcome, decision and receipt, together or not at all."""
     _require_general(facts)
-    previous_seq, previous_at, previous_hash = _last_receipt(connection)
+    previous_seq, previous_at, previous_hash = _last_receipt(transaction)
     fields = {**settlement.receipt, "id": history.id, "previous_hash": previous_hash}
     if recipe := fields.get("recipe_key"):
-        fields["parent_hash"] = _last_hash_of(connection, recipe_intent(recipe))
+        fields["parent_hash"] = _last_hash_of(transaction, recipe_intent(recipe))
     line = chain.seal(fields)
     ending: list[Fact] = []
     if settlement.decision != "not-dispatched":
@@ -64,46 +68,49 @@ def settle(
     ending += [("decided", {"decision": settlement.decision}), ("receipt", {"line": line})]
     # The time picks the receipt's file, and the files must stay in order if the clock steps back.
     at = max(time.time_ns(), previous_at)
-    events = _numbered(history, [*facts, *ending], _head(connection), at)
-    _store(connection, history, events)
+    events = _numbered(history, [*facts, *ending], _head(transaction), at)
+    _store(transaction, history, events)
     if bundle:
         seq = next(event.seq for event in events if event.type == "dispatched")
-        connection.execute("INSERT INTO bundles VALUES (?, ?)", (seq, bundle))
+        transaction.execute("INSERT INTO bundles VALUES (?, ?)", (seq, bundle))
     completed = history.events if settlement.decision == "completed" else []
     for id_, result in settlement.releases:
-        completed = completed + _release(connection, id_, result, events[-1])
+        completed = completed + _release(transaction, id_, result, events[-1])
     if settlement.drops_bundles:
-        drop_bundles(connection, [e.seq for e in completed if e.type in ("dispatched", "noted")])
+        drop_bundles(transaction, [e.seq for e in completed if e.type in ("dispatched", "noted")])
     return Settled(events, previous_seq)
 
 
-def refresh_view(connection: sqlite3.Connection, id_: str) -> None:
+def refresh_view(transaction: Transaction, id_: str) -> None:
     """Make the operation's row say what its events say."""
-    connection.execute("DELETE FROM operations WHERE id = ?", (id_,))
-    if events := Reader.within(connection).events(id_):
-        store_view(connection, summarise(events))
+    transaction.execute("DELETE FROM operations WHERE id = ?", (id_,))
+    if events := Reader(transaction.rows).events(id_):
+        store_view(transaction, summarise(events))
 
 
-def record_loss(connection: sqlite3.Connection, id_: str) -> None:
-    earlier = Reader.within(connection).events(id_)
+def record_loss(transaction: Transaction, id_: str) -> None:
+    earlier = Reader(transaction.rows).events(id_)
     if not any(event.type == "lost" for event in earlier):
         history = History(id_, earlier[0].kind if earlier else "files", earlier)
-        events = _numbered(history, [("lost", {})], _head(connection), time.time_ns())
-        store_view(connection, summarise(earlier + events))
-        _insert(connection, events)
+        events = _numbered(history, [("lost", {})], _head(transaction), time.time_ns())
+        store_view(transaction, summarise(earlier + events))
+        _insert(transaction, events)
 
 
-def store_view(connection: sqlite3.Connection, operation: Operation) -> None:
-    connection.execute(f"REPLACE INTO {_VIEW_ROW}", operation)
+def store_view(transaction: Transaction, operation: Operation) -> None:
+    transaction.execute("DELETE FROM operations WHERE seq = ?", (operation.seq,))
+    transaction.execute(f"INSERT INTO {_VIEW_ROW}", operation)
 
 
-def drop_bundles(connection: sqlite3.Connection, seqs: Sequence[int]) -> None:
-    connection.executemany("DELETE FROM bundles WHERE seq = ?", [(seq,) for seq in seqs])
+def drop_bundles(transaction: Transaction, seqs: Sequence[int]) -> None:
+    for seq in seqs:
+        transaction.execute("DELETE FROM bundles WHERE seq = ?", (seq,))
 
 
-def store_secrets(connection: sqlite3.Connection, key_id: str, wrapped: Sequence[bytes]) -> None:
-    rows = [(number, key_id, secret) for number, secret in enumerate(wrapped)]
-    connection.executemany("REPLACE INTO secrets VALUES (?, ?, ?)", rows)
+def store_secrets(transaction: Transaction, key_id: str, wrapped: Sequence[bytes]) -> None:
+    transaction.execute("DELETE FROM secrets")
+    for number, secret in enumerate(wrapped):
+        transaction.execute("INSERT INTO secrets VALUES (?, ?, ?)", (number, key_id, secret))
 
 
 def _require_general(facts: Sequence[Fact]) -> None:
@@ -112,8 +119,8 @@ def _require_general(facts: Sequence[Fact]) -> None:
             raise ValueError(f"a fact of type {type_!r} is written only by settling")
 
 
-def _release(connection: sqlite3.Connection, id_: str, result: str, receipt: Event) -> list[Event]:
-    earlier = Reader.within(connection).events(id_)
+def _release(transaction: Transaction, id_: str, result: str, receipt: Event) -> list[Event]:
+    earlier = Reader(transaction.rows).events(id_)
     if earlier and resolve(earlier).open:
         by = receipt.operation
         facts: list[Fact] = [
@@ -122,19 +129,18 @@ def _release(connection: sqlite3.Connection, id_: str, result: str, receipt: Eve
             ("decided", {"decision": "completed", "by": by}),
         ]
         history = History(id_, earlier[0].kind, earlier)
-        events = _numbered(history, facts, _head(connection), receipt.at)
-        store_view(connection, summarise(earlier + events))
-        _insert(connection, events)
+        events = _numbered(history, facts, _head(transaction), receipt.at)
+        store_view(transaction, summarise(earlier + events))
+        _insert(transaction, events)
     return earlier
 
 
-def _head(connection: sqlite3.Connection) -> int:
-    return connection.execute("SELECT max(seq) FROM events").fetchall()[0][0] or 0
+def _head(transaction: Transaction) -> int:
+    return int(transaction.rows(HEAD)[0][0])
 
 
-def _last_receipt(connection: sqlite3.Connection) -> tuple[int, int, str | None]:
-    query = "SELECT seq, at, body FROM events WHERE type = 'receipt' ORDER BY seq DESC LIMIT 1"
-    for seq, at, line in connection.execute(query).fetchall():
+def _last_receipt(transaction: Transaction) -> tuple[int, int, str | None]:
+    for seq, at, line in transaction.rows(LAST_RECEIPT):
         try:
             return seq, at + 0, chain.stated_hash(line)
         except (ValueError, TypeError):  # damaged: `receipts verify` shows the break
@@ -142,12 +148,12 @@ def _last_receipt(connection: sqlite3.Connection) -> tuple[int, int, str | None]
     return 0, 0, None
 
 
-def _last_hash_of(connection: sqlite3.Connection, intent: str) -> str | None:
+def _last_hash_of(transaction: Transaction, intent: str) -> str | None:
     query = (
         "SELECT body FROM events WHERE seq = (SELECT max(events.seq) FROM operations"
         " JOIN events ON operation = id WHERE intent = ? AND type = 'receipt')"
     )
-    for (line,) in connection.execute(query, (intent,)).fetchall():
+    for (line,) in transaction.rows(query, (intent,)):
         with suppress(ValueError, TypeError):  # damaged, as above
             return chain.stated_hash(line)
     return None
@@ -165,27 +171,27 @@ def _numbered(history: History, facts: Sequence[Fact], seq: int, at: int) -> lis
     return events
 
 
-def _store(connection: sqlite3.Connection, history: History, events: list[Event]) -> None:
+def _store(transaction: Transaction, history: History, events: list[Event]) -> None:
     row = summarise(history.events + events)
     if row.state == "corrupt":
         fault = resolve(history.events + events).fault
         raise CorruptState("corrupt-operation", f"{history.id} would be corrupt: {fault}.")
     if not history.events:
-        connection.execute(f"INSERT INTO {_VIEW_ROW}", row)
-    elif not connection.execute(
+        transaction.execute(f"INSERT INTO {_VIEW_ROW}", row)
+    elif not transaction.change(
         "UPDATE operations SET (subject, state, open, result, last_seq, last_at)"
         " = (?, ?, ?, ?, ?, ?) WHERE seq = ? AND last_seq = ?",
-        (*row[6:], row.seq, history.events[-1].seq),
-    ).rowcount:
+        (*row[6:12], row.seq, history.events[-1].seq),
+    ):
         message = f"The record of {history.id} changed under its owner. Run `surefoot doctor`."
-        raise CorruptState("corrupt-operation", message)
-    _insert(connection, events)
+        raise RecordChanged("corrupt-operation", message)
+    _insert(transaction, events)
 
 
-def _insert(connection: sqlite3.Connection, events: list[Event]) -> None:
+def _insert(transaction: Transaction, events: list[Event]) -> None:
     # One statement for many: each gives up the interpreter's lock, and must win it back.
     for start in range(0, len(events), 128):
         batch = events[start : start + 128]
         values = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(batch))
         columns = [column for event in batch for column in to_stored(event)]
-        connection.execute(f"INSERT INTO events VALUES {values}", columns)
+        transaction.execute(f"INSERT INTO events VALUES {values}", columns)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from surefoot.actions.driving import Steps, drive, drive_async
 from surefoot.actions.encoding import MISFITS
 from surefoot.core import limits
 from surefoot.core.errors import ApprovalNeeded, OutcomeUnknown, Refused
-from surefoot.journal.attempt import Attempt
+from surefoot.journal.attempt import Attempt, TakenOver
 from surefoot.runs import chain, reporting
 from surefoot.runs.dialects import DIALECTS, Answer, Dialect, Message
 from surefoot.runs.tools import Occasion, Reply, Tool
@@ -158,7 +159,8 @@ class Run:
         attempt, self._attempt = self._attempt, None
         if attempt is not None:
             try:
-                attempt.settle(reporting.ended(attempt, ending, detail))
+                with suppress(TakenOver):  # then it has its receipt, as interrupted
+                    attempt.settle(reporting.ended(attempt, ending, detail))
             finally:
                 attempt.end()
 

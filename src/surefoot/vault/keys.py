@@ -16,6 +16,10 @@ def key_id(key: bytes) -> str:
     return sha256(b"surefoot key id " + key).hexdigest()[:16]
 
 
+def is_from_environment() -> bool:
+    return _VARIABLE in os.environ
+
+
 def current() -> bytes | None:
     if _VARIABLE in os.environ:
         return _parse(os.environ[_VARIABLE], _VARIABLE)

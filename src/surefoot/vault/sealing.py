@@ -15,10 +15,15 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from surefoot.core.errors import CorruptState, Refused
 from surefoot.journal import writing
-from surefoot.journal.database import Connection
+from surefoot.journal.database import Transaction
 from surefoot.journal.journal import Journal
 from surefoot.journal.reading import Reader
 from surefoot.vault import keys
+
+_NEEDS_SHARED_KEY = (
+    "A shared journal needs SUREFOOT_KEY, the same on every machine. "
+    "`openssl rand -hex 32` makes one."
+)
 
 
 class Damaged(Refused):
@@ -61,6 +66,10 @@ class Vault:
 
     def _wrap_with_current_key(self) -> None:
         wrapped = self._journal.reader.secrets()
+        if self._journal.is_shared and not keys.is_from_environment():
+            if not wrapped:  # a key that only this machine has would lock the others out
+                raise Refused("missing-key", _NEEDS_SHARED_KEY)
+            return
         key = keys.current() if wrapped else keys.current_or_new()
         if key is not None and not _is_wrapped_with(key, self._journal.reader):
             self._journal.database.write(partial(_rewrap, key=key), may_use_reserve=False)
@@ -82,8 +91,8 @@ def _unwrapped(reader: Reader) -> list[bytes]:
     return secrets
 
 
-def _rewrap(connection: Connection, key: bytes) -> None:
-    reader = Reader.within(connection)
+def _rewrap(transaction: Transaction, key: bytes) -> None:
+    reader = Reader(transaction.rows)
     if _is_wrapped_with(key, reader):
         return
     secrets = _unwrapped(reader)
@@ -94,4 +103,4 @@ def _rewrap(connection: Connection, key: bytes) -> None:
     for number, secret in enumerate([*secrets, os.urandom(32)]):
         nonce = os.urandom(12)
         wrapped.append(nonce + AESGCM(key).encrypt(nonce, secret, b"secret %d" % number))
-    writing.store_secrets(connection, keys.key_id(key), wrapped)
+    writing.store_secrets(transaction, keys.key_id(key), wrapped)

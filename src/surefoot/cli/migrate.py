@@ -1,0 +1,44 @@
+"""Move this workspace's journal, whole, into the PostgreSQL of SUREFOOT_JOURNAL.
+
+The namespace must be empty, and nothing else may be using the workspace.
+If the move is cut off, run it again."""
+
+import argparse
+from contextlib import closing
+
+from surefoot.cli import codes
+from surefoot.cli.arguments import UsageError
+from surefoot.cli.presenting import open_workspace
+from surefoot.cli.terminal import Terminal, inline
+from surefoot.journal.journal import server_for
+from surefoot.vault import keys
+
+EXAMPLES = """examples:
+  export SUREFOOT_JOURNAL=postgresql://surefoot@db/agents
+  export SUREFOOT_KEY=$(cat ~/.local/share/surefoot/key)
+  surefoot migrate"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It has no arguments of its own."""
+
+
+def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    with open_workspace(options, terminal) as workspace:
+        if (server := server_for(workspace.state_folder)) is None:
+            raise UsageError("Set SUREFOOT_JOURNAL to the database's address first.")
+        from surefoot.journal.postgres.migrating import migrate
+
+        key = keys.current() if keys.is_from_environment() else None
+        with closing(server):
+            migrate(workspace.state_folder, server, keys.key_id(key) if key else None)
+    terminal.has_acted = True
+    with open_workspace(options, terminal) as workspace:
+        verdict = workspace.chain.verify()
+    if terminal.as_json:
+        found = {"namespace": server.namespace, "receipts": verdict.receipts, "ok": verdict.ok}
+        terminal.document(found)
+    else:
+        chain = f"Its {verdict.receipts:,} receipts verify." if verdict.ok else verdict.describe()
+        terminal.say(inline(f"The journal is in the namespace {server.namespace}. {chain}"))
+    return codes.DONE if verdict.ok else codes.NEGATIVE

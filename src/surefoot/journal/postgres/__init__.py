@@ -1,0 +1,1 @@
+"""The journal in PostgreSQL, which many machines share."""

@@ -1,0 +1,137 @@
+"""One connection to PostgreSQL, and a transaction on it that spares round trips."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from surefoot.core.errors import Refused
+from surefoot.journal.postgres import tables
+from surefoot.journal.reading import HEAD, LAST_RECEIPT
+
+# So that each end notices within about half a minute that the other has gone.
+_DEFAULTS = {
+    "application_name": "surefoot",
+    "connect_timeout": 10,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+_SETTINGS = """
+SET client_encoding = 'UTF8'; SET lock_timeout = '60s';
+SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+SET tcp_user_timeout = 30000;
+SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') IN ('off', 'local');
+SELECT pg_is_in_recovery()
+"""
+_MOST_HELD_BACK = 256
+_translate = lru_cache(512)(tables.translate)
+
+
+def parameters_of(address: str) -> dict[str, Any]:
+    """No message quotes the address, which may hold a password."""
+    try:
+        if address.startswith(("postgresql://", "postgres://")):
+            return _DEFAULTS | conninfo_to_dict(address)
+    except (psycopg.Error, UnicodeError):
+        pass
+    message = "SUREFOOT_JOURNAL must be an address such as postgresql://user@host/database."
+    raise Refused("bad-journal", message)
+
+
+class Session:
+    """Plans are kept from when the tables were empty, so the settings rule out table scans."""
+
+    def __init__(self, parameters: dict[str, Any], schema: str) -> None:
+        self._schema = schema
+        self._process = os.getpid()
+        self.connection = psycopg.connect(autocommit=True, prepare_threshold=1, **parameters)
+        self._cursor = psycopg.RawCursor(self.connection)
+        self._held_back: list[tuple[str, Sequence[object]]] = []
+        self._known: dict[str, list[Any]] = {}  # answers that came with the lock
+        self.last_event: Sequence[object] | None = None  # that this transaction has written
+        self.owners: set[str] = set()  # whose locks it has
+        try:
+            if self.script(_SETTINGS)[-1] == [(True,)]:
+                message = "SUREFOOT_JOURNAL names a standby, whose fences may be out of date."
+                raise Refused("bad-journal", message)
+        except BaseException:
+            self.close()
+            raise
+
+    def script(self, statements: str) -> list[list[Any]]:
+        """In one round trip. Gives the rows of each statement that has some to give."""
+        cursor, answers = self._cursor, []
+        cursor.execute(statements, prepare=False)
+        while True:
+            if cursor.rownumber is not None:
+                answers.append(cursor.fetchall())
+            if not cursor.nextset():
+                return answers
+
+    def begin(self, lock: str, idle_seconds: float) -> None:
+        """The server ends a session that is suspended while it has the lock."""
+        self._held_back, self.last_event = [], None
+        *_, head, receipt = self.script(
+            "BEGIN ISOLATION LEVEL READ COMMITTED;"
+            f"SET LOCAL idle_in_transaction_session_timeout = {round(idle_seconds * 1000)};"
+            f"SELECT pg_advisory_xact_lock({lock});"
+            + _translate(f"{HEAD}; {LAST_RECEIPT}", self._schema)
+        )
+        self._known = {HEAD: head, LAST_RECEIPT: receipt}
+
+    def commit(self) -> None:
+        self._known = {}
+        self._held_back.append(("COMMIT", ()))
+        self._send_held_back()
+
+    def roll_back(self) -> None:
+        self._known, self._held_back = {}, []
+        self.connection.rollback()
+
+    def rows(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
+        if query in self._known:
+            return self._known[query]
+        return self._run(query, parameters).fetchall()
+
+    def stream(self, query: str) -> Iterator[Any]:
+        self._send_held_back()
+        with self.connection.cursor("surefoot") as cursor:
+            cursor.execute(_translate(query, self._schema))
+            yield from cursor
+
+    def execute(self, statement: str, parameters: Sequence[object] = ()) -> None:
+        if statement.startswith("INSERT INTO events"):
+            self._known, self.last_event = {}, parameters[-7:]
+        self._held_back.append((statement, parameters))
+        if len(self._held_back) >= _MOST_HELD_BACK:
+            self._send_held_back()
+
+    def change(self, statement: str, parameters: Sequence[object]) -> int:
+        return self._run(statement, parameters).rowcount
+
+    def copy(self, statement: str) -> AbstractContextManager[psycopg.Copy]:
+        return self._cursor.copy(_translate(statement, self._schema))
+
+    def close(self) -> None:
+        if os.getpid() != self._process and not self.connection.closed:
+            # A forked child's goodbye would end its parent's session.
+            with open(os.devnull, "rb") as null:
+                os.dup2(null.fileno(), self.connection.fileno())
+        self.connection.close()
+
+    def _run(self, statement: str, parameters: Sequence[object]) -> psycopg.RawCursor[Any]:
+        self._send_held_back()
+        return self._cursor.execute(_translate(statement, self._schema), parameters)
+
+    def _send_held_back(self) -> None:
+        statements, self._held_back = self._held_back, []
+        for statement, parameters in statements:
+            self._cursor.execute(_translate(statement, self._schema), parameters)

@@ -1,0 +1,165 @@
+"""The journal in a file of the state folder."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from surefoot.core.errors import CorruptState, SurefootError
+from surefoot.journal import schema
+from surefoot.journal.database import Database, Job, JournalFailure, Transaction
+from surefoot.journal.reserve import Reserve
+
+_BUSY_SECONDS = 60
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_NO_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+class SqliteTransaction:
+    __slots__ = ("_execute",)
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+
+    def rows(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return self._execute(query, parameters).fetchall()
+
+    def stream(self, query: str) -> Iterable[Any]:
+        return self._execute(query)
+
+    def execute(self, statement: str, parameters: Sequence[object] = ()) -> None:
+        self._execute(statement, parameters)
+
+    def change(self, statement: str, parameters: Sequence[object]) -> int:
+        return self._execute(statement, parameters).rowcount
+
+
+class Sqlite(Database):
+    def __init__(self, state: str, reserve: Reserve) -> None:
+        super().__init__()
+        self._state = state
+        self._path = f"{state}/{schema.JOURNAL}"
+        self._reserve = reserve
+        self._connections: list[sqlite3.Connection | None] = [None, None]
+
+    def exists(self) -> bool:
+        return schema.exists(self._state)
+
+    def make_ready(self) -> str:
+        try:
+            if not self.exists():
+                schema.create(self._state)
+        except sqlite3.Error as error:
+            raise translated(error, self._path) from error
+        self.rows("SELECT 1")  # a newer format is refused before anything is touched
+        return ""
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Transaction]:
+        try:
+            with closing(self._connect()) as connection:
+                connection.execute("BEGIN")
+                yield SqliteTransaction(connection)
+        except sqlite3.Error as error:
+            raise translated(error, self._path) from error
+
+    def own_problems(self, transaction: Transaction) -> list[str]:
+        verdict = [text for (text,) in transaction.rows("PRAGMA integrity_check(5)")]
+        problems = [f"SQLite reports: {text}" for text in verdict if text != "ok"]
+        if not transaction.rows("PRAGMA table_info(operations)"):
+            message = "The views are missing. Run `surefoot doctor --rebuild`."
+            raise CorruptState("damaged-journal", " ".join([*problems, message]), self._path)
+        return problems
+
+    def empty_views(self, transaction: Transaction) -> None:
+        for statement in ("DROP TABLE IF EXISTS operations", "REINDEX events", *schema.VIEWS):
+            transaction.execute(statement)
+
+    def close(self) -> None:
+        for which, connection in enumerate(self._connections):
+            self._connections[which] = None
+            if connection is not None:
+                connection.close()
+        self._waiting.clear()
+
+    def _rows(self, which: int, query: str, parameters: Sequence[object]) -> list[Any]:
+        try:
+            return self._connection(which).execute(query, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise translated(error, self._path) from error
+
+    def _commit(self, jobs: list[Job[Any]]) -> None:
+        try:
+            self._transact(jobs)
+        except sqlite3.Error as error:
+            for job in jobs:
+                job.error = translated(error, self._path)
+            # Only a write that found no room is tried again. A failed flush never is.
+            again = [job for job in jobs if job.may_use_reserve]
+            if again and _code(error) in _NO_SPACE and self._reserve.release():
+                self._commit(again)
+
+    def _transact(self, jobs: list[Job[Any]]) -> None:
+        connection = self._connection(0)
+        transaction = SqliteTransaction(connection)
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+            for job in jobs:
+                job.run(transaction)
+            connection.execute("COMMIT")
+        finally:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK")
+
+    def _connection(self, which: int) -> sqlite3.Connection:
+        connection = self._connections[which]
+        if connection is None:
+            try:
+                connection = self._connect()
+            except sqlite3.Error as error:
+                if _code(error) not in _NO_SPACE or not self._reserve.release():
+                    raise
+                connection = self._connect()
+            self._connections[which] = connection
+        return connection
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = connect(self._path, "rw")
+        try:
+            schema.check_format(connection, self._path)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def connect(path: str, mode: str) -> sqlite3.Connection:
+    quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    connection = sqlite3.connect(
+        f"file:{quoted}?mode={mode}",
+        uri=True,
+        timeout=_BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+    try:
+        # A state folder can arrive with a clone, so its schema is not trusted to call out.
+        connection.executescript(
+            "PRAGMA trusted_schema = OFF; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
+        )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def translated(error: sqlite3.Error, path: str) -> SurefootError:
+    # An error with no code is Python's own, for stored text that is not UTF-8.
+    if _code(error) & 0xFF in (0, *_DAMAGE):
+        message = f"{path} is damaged: {error}. Run `surefoot doctor`."
+        return CorruptState("damaged-journal", message, path)
+    return JournalFailure("journal-failed", f"{path} cannot be used: {error}.", path)
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0)
