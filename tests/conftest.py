@@ -78,5 +78,6 @@ def journal(request):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("contract"):
+    marker = metafunc.definition.get_closest_marker
+    if marker("contract") and not marker("sqlite"):
         metafunc.parametrize("journal", ["sqlite", "postgres"], indirect=True)
