@@ -85,17 +85,21 @@ def _actions(folder, threads):
     assert next(ran) == next(numbers), "some calls were replayed"
 
 
-@contextmanager
-def _dbos_steps(folder, threads):
-    """The same, with steps."""
+def dbos_python(folder):
     if not (python := os.environ.get("DBOS_PYTHON")):
         python = folder / "peer/bin/python"
         run(sys.executable, "-m", "venv", folder / "peer")
         run(python, "-m", "pip", "install", DBOS)
         os.sync()
+    return os.path.abspath(python)
+
+
+@contextmanager
+def _dbos_steps(folder, threads):
+    """The same, with steps."""
     (folder / "peer.py").write_text(PEER)
     with subprocess.Popen(
-        [os.path.abspath(python), "peer.py", str(threads), str(CALLS)],
+        [dbos_python(folder), "peer.py", str(threads), str(CALLS)],
         cwd=folder,
         env={},  # a DBOS variable could connect it to a hosted service
         stdin=subprocess.PIPE,

@@ -9,6 +9,8 @@ from project import write
 
 import surefoot
 
+pytestmark = pytest.mark.contract
+
 PLAN = ["build", "push", "announce"]
 
 

@@ -15,7 +15,7 @@ from harness.tracing import Traced, commit
 
 import surefoot
 
-pytestmark = pytest.mark.filterwarnings("ignore::surefoot.SurefootWarning")
+pytestmark = [pytest.mark.contract, pytest.mark.filterwarnings("ignore::surefoot.SurefootWarning")]
 
 
 def declare(ws, provider, **terms):
@@ -258,6 +258,7 @@ def test_a_resend_that_is_unknown_too_is_held_again(ws, provider):
 @pytest.mark.parametrize(
     ("nth", "effects", "error"), [(1, [], "Refused"), (2, ["c1:500"], "Unsettled")]
 )
+@pytest.mark.sqlite
 def test_a_failed_commit_sends_nothing_or_says_so(ws, project, provider, nth, effects, error):
     charge = declare(ws, provider, risk="R3")
     ws.send(surefoot.Call(declare(ws, provider, account="warm-up", risk="R4"), "x"))

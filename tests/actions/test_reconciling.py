@@ -13,7 +13,7 @@ from project import COMMAND
 import surefoot
 from surefoot.actions.reconciling import Finding
 
-pytestmark = pytest.mark.filterwarnings("ignore::surefoot.SurefootWarning")
+pytestmark = [pytest.mark.contract, pytest.mark.filterwarnings("ignore::surefoot.SurefootWarning")]
 
 
 def declare(ws, provider, **terms):

@@ -4,6 +4,8 @@ import pytest
 
 import surefoot
 
+pytestmark = pytest.mark.contract
+
 LINT, TESTS = "test ! -e lint", "test ! -e src/bad"
 
 

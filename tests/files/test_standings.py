@@ -9,6 +9,8 @@ from project import delete, edit, move, wait_for, write
 
 import surefoot
 
+pytestmark = pytest.mark.contract
+
 BEFORE = {"a.txt": "one\n", "b.txt": "two\n"}
 CHANGE = edit("a.txt", "one", "ONE")
 

@@ -15,6 +15,8 @@ from project import Project
 
 import surefoot
 
+pytestmark = pytest.mark.contract
+
 USER = {"role": "user", "content": "go"}
 EDIT = ("edit_file", {"path": "a.txt", "old": "x", "new": "x+"})
 MAIL = ("mail", {"to": "ann"})
@@ -85,6 +87,7 @@ def test_a_failed_check_gives_the_model_its_output(ws, project):
     assert (result.is_error, "42" in result.text, project.tree()) == (True, True, {"a.txt": "x"})
 
 
+@pytest.mark.sqlite
 def test_killed_at_each_commit_and_swap_it_finishes_with_one_edit_and_one_mail(
     project, home, provider
 ):
@@ -251,6 +254,7 @@ def test_a_fork_stands_alone_and_opens_no_fence(ws, project, provider):
     assert (provider.effects, project.tree()) == (["ann", "bob"], {"a.txt": "x+"})
 
 
+@pytest.mark.sqlite
 def test_a_removed_entry_is_corruption(ws, project, provider):
     turn(chat(ws, provider), MAIL)
     with project.tampering() as database:

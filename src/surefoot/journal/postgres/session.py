@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 import psycopg
+from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 
 from surefoot.core.errors import Refused
@@ -32,7 +33,6 @@ SELECT set_config('synchronous_commit', 'on', false)
 SELECT pg_is_in_recovery()
 """
 _MOST_HELD_BACK = 256
-_translate = lru_cache(512)(tables.translate)
 
 
 def parameters_of(address: str) -> dict[str, Any]:
@@ -47,14 +47,17 @@ def parameters_of(address: str) -> dict[str, Any]:
 
 
 class Session:
-    """Plans are kept from when the tables were empty, so the settings rule out table scans."""
+    """Each statement is prepared once, and its plan may be from when the tables were empty. So the
+    settings rule out table scans."""
 
     def __init__(self, parameters: dict[str, Any], schema: str) -> None:
         self._schema = schema
         self._process = os.getpid()
-        self.connection = psycopg.connect(autocommit=True, prepare_threshold=1, **parameters)
-        self._cursor = psycopg.RawCursor(self.connection)
+        self.connection = psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
+        self._cursor = self.connection.cursor()
         self._held_back: list[tuple[str, Sequence[object]]] = []
+        self._literal = Transformer(self.connection).as_literal
+        self._prepared: dict[str, str] = {}
         self._known: dict[str, list[Any]] = {}  # answers that came with the lock
         self.last_event: Sequence[object] | None = None  # that this transaction has written
         self.owners: set[str] = set()  # whose locks it has
@@ -69,7 +72,7 @@ class Session:
     def script(self, statements: str) -> list[list[Any]]:
         """In one round trip. Gives the rows of each statement that has some to give."""
         cursor, answers = self._cursor, []
-        cursor.execute(statements, prepare=False)
+        cursor.execute(statements)
         while True:
             if cursor.rownumber is not None:
                 answers.append(cursor.fetchall())
@@ -83,28 +86,28 @@ class Session:
             "BEGIN ISOLATION LEVEL READ COMMITTED;"
             f"SET LOCAL idle_in_transaction_session_timeout = {round(idle_seconds * 1000)};"
             f"SELECT pg_advisory_xact_lock({lock});"
-            + _translate(f"{HEAD}; {LAST_RECEIPT}", self._schema)
+            f"{self._call_of(HEAD, ())};{self._call_of(LAST_RECEIPT, ())}"
         )
         self._known = {HEAD: head, LAST_RECEIPT: receipt}
 
     def commit(self) -> None:
         self._known = {}
-        self._held_back.append(("COMMIT", ()))
-        self._send_held_back()
+        self._send_held_back("COMMIT")
 
     def roll_back(self) -> None:
         self._known, self._held_back = {}, []
-        self.connection.rollback()
+        self.script("ROLLBACK")
 
     def rows(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
         if query in self._known:
             return self._known[query]
-        return self._run(query, parameters).fetchall()
+        self._held_back.append((query, parameters))
+        return self._send_held_back()[-1]
 
     def stream(self, query: str) -> Iterator[Any]:
         self._send_held_back()
         with self.connection.cursor("surefoot") as cursor:
-            cursor.execute(_translate(query, self._schema))
+            cursor.execute(tables.translate(query, self._schema))
             yield from cursor
 
     def execute(self, statement: str, parameters: Sequence[object] = ()) -> None:
@@ -115,10 +118,10 @@ class Session:
             self._send_held_back()
 
     def change(self, statement: str, parameters: Sequence[object]) -> int:
-        return self._run(statement, parameters).rowcount
+        return len(self.rows(f"{statement} RETURNING 1", parameters))
 
     def copy(self, statement: str) -> AbstractContextManager[psycopg.Copy]:
-        return self._cursor.copy(_translate(statement, self._schema))
+        return self._cursor.copy(tables.translate(statement, self._schema))
 
     def close(self) -> None:
         if os.getpid() != self._process and not self.connection.closed:
@@ -127,11 +130,15 @@ class Session:
                 os.dup2(null.fileno(), self.connection.fileno())
         self.connection.close()
 
-    def _run(self, statement: str, parameters: Sequence[object]) -> psycopg.RawCursor[Any]:
-        self._send_held_back()
-        return self._cursor.execute(_translate(statement, self._schema), parameters)
-
-    def _send_held_back(self) -> None:
+    def _send_held_back(self, *more: str) -> list[list[Any]]:
+        """As one message, since others wait for the lock during each round trip."""
         statements, self._held_back = self._held_back, []
-        for statement, parameters in statements:
-            self._cursor.execute(_translate(statement, self._schema), parameters)
+        return self.script(";".join([*starmap(self._call_of, statements), *more]))
+
+    def _call_of(self, statement: str, parameters: Sequence[object]) -> str:
+        if (name := self._prepared.get(statement)) is None:
+            name = f"surefoot_{len(self._prepared)}"
+            self.script(f"PREPARE {name} AS {tables.translate(statement, self._schema)}")
+            self._prepared[statement] = name
+        values = b",".join([self._literal(each) for each in parameters]).decode()
+        return f"EXECUTE {name}({values})" if values else f"EXECUTE {name}"

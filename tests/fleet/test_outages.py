@@ -1,0 +1,189 @@
+"""Lost connections, lost acknowledgements, and a database that is down or has gone back."""
+
+import itertools
+import os
+import signal
+import threading
+
+import psycopg
+import pytest
+from harness.tracing import Traced
+from project import wait_for
+
+import surefoot
+from surefoot.journal.postgres import database
+
+pytestmark = pytest.mark.filterwarnings("ignore::surefoot.SurefootWarning")
+
+
+def charging(workspace, send):
+    @workspace.action("charge", key="order")
+    def charge(order: str) -> str:
+        return send(order)
+
+    return charge
+
+
+def at_commit(relay, nth, verdict, then=lambda: None):
+    commits = itertools.count(1)
+
+    def on_request(data):
+        if data.endswith(b";COMMIT\0") and next(commits) == nth:
+            then()
+            return verdict
+        return None
+
+    relay.on_request = on_request
+    return commits
+
+
+def cut_off(relay, other):
+    """Until another machine has called the running action unknown. Returns its id."""
+    relay.cut()
+    wait_for(lambda: other.phases() == ["interrupted"])
+    (receipt,) = other.recover()
+    assert receipt.outcome == "unknown"
+    return receipt.id
+
+
+@pytest.mark.parametrize("nth", [1, 2], ids=["T1", "T2"])
+@pytest.mark.parametrize("verdict", ["drop", "mute"])
+def test_a_commit_without_an_acknowledgement_is_read_back(relayed, relay, provider, nth, verdict):
+    charge = charging(relayed, provider.do)
+    charge("first")
+    commits = at_commit(relay, nth, verdict)
+    assert (charge("a"), charge("a"), provider.effects) == ("id-2", "id-2", ["first", "a"])
+    assert next(commits) == 5 and len(relayed.log()) == 3 and relayed.doctor().ok
+
+
+def test_nothing_is_sent_while_a_t1_cannot_be_read_back(
+    relayed, relay, other, provider, monkeypatch
+):
+    monkeypatch.setattr(database, "PATIENCE_SECONDS", 0.1)
+    charge = charging(relayed, provider.do)
+    charge("first")
+    at_commit(relay, 1, "mute", then=lambda: setattr(relay, "is_down", True))
+    with pytest.raises(surefoot.Unsettled):
+        charge("a")
+    assert refusal_while_down(charge) == "journal-failed" and provider.effects == ["first"]
+    relay.is_down = False
+    with pytest.raises(surefoot.OutcomeUnknown):
+        charge("a")
+    assert charge("b") == "id-2"
+
+
+def refusal_while_down(charge):
+    with pytest.raises(surefoot.Refused) as refused:
+        charge("b")
+    return refused.value.code
+
+
+@pytest.mark.parametrize("resolution", [None, "not-sent"])
+def test_a_late_outcome_is_recorded_and_closes_the_fence(
+    relayed, relay, other, provider, resolution
+):
+    with other.open() as elsewhere:
+        repeat = charging(elsewhere, provider.do)
+
+        def send(order):
+            id_ = cut_off(relay, other)
+            with pytest.raises(surefoot.OutcomeUnknown):
+                repeat(order)
+            if resolution:
+                elsewhere.resolve(id_, resolution, why="too soon")
+            return provider.do(order)
+
+        assert charging(relayed, send)("a") == repeat("a") == "id-1"
+        assert provider.effects == ["a"] and elsewhere.status() == [] and elsewhere.doctor().ok
+        assert elsewhere.log(2)[1].metadata["late_for"] == elsewhere.log(None)[-1].id
+
+
+@pytest.mark.parametrize(
+    ("error", "raised", "left"),
+    [
+        (surefoot.NotSent, surefoot.NotSent, []),
+        (TimeoutError, surefoot.OutcomeUnknown, ["unknown"]),
+    ],
+)
+def test_a_late_failure_opens_the_fence_only_if_it_is_certain(
+    relayed, relay, other, error, raised, left
+):
+    def send(order):
+        cut_off(relay, other)
+        raise error
+
+    with pytest.raises(raised):
+        charging(relayed, send)("a")
+    assert other.phases() == left
+
+
+def test_an_owner_that_was_cut_off_starts_no_further_dispatch(relayed, relay, other, provider):
+    @relayed.action("two", dispatches=["first", "second"])
+    def two() -> None:
+        with surefoot.current_action().dispatch("first"):
+            provider.do("first")
+        relay.cut()
+        wait_for(other.recover)
+        with surefoot.current_action().dispatch("second"):
+            provider.do("second")
+
+    with pytest.raises(surefoot.OutcomeUnknown):
+        two()
+    assert provider.effects == ["first"] and other.phases() == ["partial"]
+
+
+def test_a_run_that_was_taken_over_can_add_nothing(relayed, relay, other):
+    with relayed.conversation("c").resume() as run:
+        relay.cut()
+        wait_for(other.recover)
+        with pytest.raises(surefoot.Unsettled, match="settled elsewhere"):
+            run.add({"role": "user", "content": "lost"})
+    assert relayed.conversation("c").history() == []
+
+
+def test_an_outcome_waits_for_the_database_to_come_back(ws, fleet, provider):
+    restart = threading.Timer(0.2, fleet.start)
+
+    def send(order):
+        fleet.crash()
+        restart.start()
+        return provider.do(order)
+
+    try:
+        assert charging(ws, send)("a") == "id-1"
+    finally:
+        restart.join()
+    assert [each.outcome for each in ws.log()] == ["done"]
+
+
+def test_a_worker_suspended_in_a_commit_holds_others_up_only_briefly(project, other, provider):
+    def work():
+        database._IDLE_SECONDS = 0.2
+        with surefoot.Workspace(".") as workspace:
+            charge = charging(workspace, provider.do)
+            charge("first")
+            os.mkdir("ready")
+            charge("a")
+
+    with Traced(project.root, work) as worker:
+        worker.until(lambda call: call.name.startswith("mkdir") and "ready" in call.paths[0])
+        with psycopg.connect(os.environ["SUREFOOT_JOURNAL"], autocommit=True) as watcher:
+            query = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2"
+            worker.until(lambda call: call.name == "sendto" and watcher.execute(query).fetchall())
+        worker.signal(signal.SIGSTOP)
+        with other.open() as workspace:
+            assert charging(workspace, provider.do)("a") == "id-2"
+        worker.signal(signal.SIGCONT)
+        assert worker.finish().code == 0 and provider.effects == ["first", "a"]
+
+
+def test_a_database_that_went_back_stops_those_who_saw_more(relayed, relay, fleet, provider):
+    charge, name = charging(relayed, provider.do), f"surefoot_{os.environ['SUREFOOT_NAMESPACE']}"
+    charge("a")
+    with psycopg.connect(fleet.url, autocommit=True) as admin:
+        admin.execute("SET session_replication_role = replica")
+        admin.execute(f"DELETE FROM {name}.events; DELETE FROM {name}.operations")
+    relay.cut()
+    with pytest.raises(surefoot.CorruptState, match="lost a commit"):
+        charge("a")
+    assert provider.effects == ["a"]
