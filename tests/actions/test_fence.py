@@ -77,11 +77,11 @@ def test_again_sends_on_purpose_but_never_past_an_unknown(ws, provider):
 
 @pytest.mark.parametrize(
     ("error", "outcome"),
-    [(surefoot.NotSent(), "not-sent"), (surefoot.Rejected(), "rejected"), (KeyError(), "rejected")],
+    [(surefoot.NotSent, "not-sent"), (surefoot.Rejected, "rejected"), (KeyError, "rejected")],
 )
 def test_a_definite_failure_is_raised_as_it_is_and_a_repeat_is_sent(ws, provider, error, outcome):
     charge, provider.then = declare(ws, provider, rejected_on=KeyError), error
-    with pytest.raises(type(error)):
+    with pytest.raises(error):
         charge("c1")
     assert (ws.log()[0].outcome, ws.log()[0].summary, ws.status()) == (outcome, "BLOCKED", [])
     assert charge("c1") == "id-2"
