@@ -30,9 +30,6 @@ class Transaction(Protocol):
     def execute(self, statement: str, parameters: Sequence[object] = ()) -> None:
         """It may be held back until the next read, or the commit."""
 
-    def change(self, statement: str, parameters: Sequence[object]) -> int:
-        """How many rows it changed."""
-
 
 class Job(Generic[T]):
     __slots__ = ("done", "error", "is_patient", "may_use_reserve", "result", "work")

@@ -30,9 +30,6 @@ class SqliteTransaction:
     def execute(self, statement: str, parameters: Sequence[object] = ()) -> None:
         self._execute(statement, parameters)
 
-    def change(self, statement: str, parameters: Sequence[object]) -> int:
-        return self._execute(statement, parameters).rowcount
-
 
 class Sqlite(Database):
     def __init__(self, state: str, reserve: Reserve) -> None:

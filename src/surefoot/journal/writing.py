@@ -39,6 +39,7 @@ def append(
 ) -> list[Event]:
     """Record what is about to happen, or is happening. What did happen goes through `settle`."""
     _require_general(facts)
+    _require_unchanged(transaction, history)
     events = _numbered(history, facts, _head(transaction), time.time_ns())
     _store(transaction, history, events)
     if bundle:
@@ -55,6 +56,7 @@ def settle(
 ) -> Settled:
     """T2: observation, outcome, decision and receipt, together or not at all."""
     _require_general(facts)
+    _require_unchanged(transaction, history)
     previous_seq, previous_at, previous_hash = _last_receipt(transaction)
     fields = {**settlement.receipt, "id": history.id, "previous_hash": previous_hash}
     if recipe := fields.get("recipe_key"):
@@ -119,6 +121,13 @@ def _require_general(facts: Sequence[Fact]) -> None:
             raise ValueError(f"a fact of type {type_!r} is written only by settling")
 
 
+def _require_unchanged(transaction: Transaction, history: History) -> None:
+    query, events = "SELECT id, last_seq FROM operations WHERE seq = ?", history.events
+    if events and transaction.rows(query, (events[0].seq,)) != [(history.id, events[-1].seq)]:
+        message = f"The record of {history.id} changed under its owner. Run `surefoot doctor`."
+        raise RecordChanged("corrupt-operation", message)
+
+
 def _release(transaction: Transaction, id_: str, result: str, receipt: Event) -> list[Event]:
     earlier = Reader(transaction.rows).events(id_)
     if earlier and resolve(earlier).open:
@@ -178,13 +187,12 @@ def _store(transaction: Transaction, history: History, events: list[Event]) -> N
         raise CorruptState("corrupt-operation", f"{history.id} would be corrupt: {fault}.")
     if not history.events:
         transaction.execute(f"INSERT INTO {_VIEW_ROW}", row)
-    elif not transaction.change(
-        "UPDATE operations SET (subject, state, open, result, last_seq, last_at)"
-        " = (?, ?, ?, ?, ?, ?) WHERE seq = ? AND last_seq = ?",
-        (*row[6:12], row.seq, history.events[-1].seq),
-    ):
-        message = f"The record of {history.id} changed under its owner. Run `surefoot doctor`."
-        raise RecordChanged("corrupt-operation", message)
+    else:
+        transaction.execute(
+            "UPDATE operations SET (subject, state, open, result, last_seq, last_at)"
+            " = (?, ?, ?, ?, ?, ?) WHERE seq = ?",
+            (*row[6:12], row.seq),
+        )
     _insert(transaction, events)
 
 

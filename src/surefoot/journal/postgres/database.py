@@ -20,6 +20,7 @@ from surefoot.core.errors import CorruptState, Refused, SurefootError
 from surefoot.journal import schema
 from surefoot.journal.database import Database, Job, JournalFailure, NotCommitted, Transaction
 from surefoot.journal.postgres import binding, tables
+from surefoot.journal.postgres.rehearsal import first_questions
 from surefoot.journal.postgres.session import Session, parameters_of
 
 PATIENCE_SECONDS = 120.0
@@ -176,7 +177,7 @@ class Postgres(Database):
     def _transact(self, jobs: list[Job[Any]], doubt: "_Doubt", idle_seconds: float) -> None:
         session = self._session(0)
         self._match_owners(session)
-        session.begin(self._lock, idle_seconds)
+        session.begin(self._lock, idle_seconds, first_questions(jobs[0].work))
         if doubt.event and _has(session, doubt.event):
             # A write, so that this commit waits for the disk and any standby as that one would.
             session.execute("UPDATE journal SET format = format")

@@ -34,6 +34,8 @@ SELECT pg_is_in_recovery()
 """
 _MOST_HELD_BACK = 256
 
+Query = tuple[str, tuple[object, ...]]
+
 
 def parameters_of(address: str) -> dict[str, Any]:
     """No message quotes the address, which may hold a password."""
@@ -58,7 +60,7 @@ class Session:
         self._held_back: list[tuple[str, Sequence[object]]] = []
         self._literal = Transformer(self.connection).as_literal
         self._prepared: dict[str, str] = {}
-        self._known: dict[str, list[Any]] = {}  # answers that came with the lock
+        self._known: dict[Query, list[Any]] = {}  # answers that came with the lock
         self.last_event: Sequence[object] | None = None  # that this transaction has written
         self.owners: set[str] = set()  # whose locks it has
         try:
@@ -79,16 +81,16 @@ class Session:
             if not cursor.nextset():
                 return answers
 
-    def begin(self, lock: str, idle_seconds: float) -> None:
+    def begin(self, lock: str, idle_seconds: float, ahead: Sequence[Query] = ()) -> None:
         """The server ends a session that is suspended while it has the lock."""
         self._held_back, self.last_event = [], None
-        *_, head, receipt = self.script(
+        queries = [*ahead, (HEAD, ()), (LAST_RECEIPT, ())]
+        _, *answers = self.script(
             "BEGIN ISOLATION LEVEL READ COMMITTED;"
             f"SET LOCAL idle_in_transaction_session_timeout = {round(idle_seconds * 1000)};"
-            f"SELECT pg_advisory_xact_lock({lock});"
-            f"{self._call_of(HEAD, ())};{self._call_of(LAST_RECEIPT, ())}"
+            f"SELECT pg_advisory_xact_lock({lock});" + ";".join(starmap(self._call_of, queries))
         )
-        self._known = {HEAD: head, LAST_RECEIPT: receipt}
+        self._known = dict(zip(queries, answers, strict=True))
 
     def commit(self) -> None:
         self._known = {}
@@ -99,8 +101,8 @@ class Session:
         self.script("ROLLBACK")
 
     def rows(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
-        if query in self._known:
-            return self._known[query]
+        if (known := self._known.get((query, tuple(parameters)))) is not None:
+            return known
         self._held_back.append((query, parameters))
         return self._send_held_back()[-1]
 
@@ -111,14 +113,12 @@ class Session:
             yield from cursor
 
     def execute(self, statement: str, parameters: Sequence[object] = ()) -> None:
+        self._known = {}
         if statement.startswith("INSERT INTO events"):
-            self._known, self.last_event = {}, parameters[-7:]
+            self.last_event = parameters[-7:]
         self._held_back.append((statement, parameters))
         if len(self._held_back) >= _MOST_HELD_BACK:
             self._send_held_back()
-
-    def change(self, statement: str, parameters: Sequence[object]) -> int:
-        return len(self.rows(f"{statement} RETURNING 1", parameters))
 
     def copy(self, statement: str) -> AbstractContextManager[psycopg.Copy]:
         return self._cursor.copy(tables.translate(statement, self._schema))
