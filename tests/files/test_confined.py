@@ -22,6 +22,7 @@ from project import wait_for, write
 
 import surefoot
 from surefoot import Create, Delete, Edit, Move, Write
+from surefoot.files.confined.landlock import open_process
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 _libc = ctypes.CDLL(None)
@@ -73,7 +74,7 @@ def endings(run):
 
 
 def kill_and_await(victim, doomed):
-    ended = os.pidfd_open(doomed)
+    ended = open_process(doomed)
     os.kill(victim, signal.SIGKILL)
     assert select.select([ended], [], [], 30)[0]
     os.close(ended)

@@ -106,3 +106,8 @@ def _is_tcp(thread, fd):
 def _text(thread, address):
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
         return os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])
+
+
+def memory_file(name):
+    """`os.memfd_create`, which Pythons built for old systems lack."""
+    return _libc.memfd_create(name.encode(), 1)  # MFD_CLOEXEC

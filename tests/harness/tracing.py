@@ -24,6 +24,7 @@ from typing import NamedTuple
 import surefoot
 from harness import seccomp
 from surefoot.cli.dispatch import main
+from surefoot.files.confined.landlock import open_process
 
 NOBODY = 65534
 _PATIENCE_SECONDS = 120
@@ -100,7 +101,7 @@ class Traced:
         self._calls = None if calls is None else {*calls, *(_USED_FOR[each] for each in lacking)}
         self._ticket = None
         self._result = None
-        self._outputs = [os.memfd_create(name) for name in ("out", "err")]
+        self._outputs = [seccomp.memory_file(name) for name in ("out", "err")]
         ours, theirs = socket.socketpair()
         with ours, theirs, warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # the test runner has a thread
@@ -108,7 +109,7 @@ class Traced:
             if not self.pid:
                 self._become(root, arguments, user, environment or {}, theirs)
             theirs.close()
-            self._ended = os.pidfd_open(self.pid)
+            self._ended = open_process(self.pid)
             (self._listener,) = socket.recv_fds(ours, 1, 1)[1]
 
     def __enter__(self):

@@ -1,6 +1,7 @@
 """The order of names in digests, indexes and registries: ICU's root order, whatever the locale."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -36,7 +37,7 @@ def _without_icu() -> Callable[[str], object]:
     collator, agreed = pyuca.Collator(), re.compile(_AGREED)
 
     def key(text: str) -> object:
-        if not agreed.fullmatch(text):
+        if not agreed.fullmatch(unicodedata.normalize("NFC", text)):
             message = f"The name {text} cannot be put in order without ICU. Install PyICU."
             raise Refused("needs-icu", message)
         return collator.sort_key(text)

@@ -57,4 +57,5 @@ def _authenticated(payload: bytes) -> bytes:
 
 def _from_base64(text: str) -> bytes:
     """DSSE allows either alphabet."""
-    return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+    standard = text.replace("-", "+").replace("_", "/")
+    return base64.b64decode(standard + "=" * (-len(text) % 4), validate=True)
