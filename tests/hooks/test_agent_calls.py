@@ -11,8 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
+from harness.tracing import Traced, commit
 from hook_sessions import SETTINGS, Session, install, turns, undo
 from project import COMMAND
+
+from surefoot.hooks import entry
 
 LINES = "".join(f"{number}\n" for number in range(1, 10))
 
@@ -94,6 +97,25 @@ def test_parallel_calls(project, start, agent):
         jobs.append(pool.submit(session.write, "new/c", "c\n"))
     for job in jobs:
         job.result()
+
+    undo(project)
+
+    assert project.tree() == start
+
+
+@pytest.mark.parametrize("tool", ["Bash", "Edit"])
+def test_a_write_during_another_calls_hook_is_not_lost(project, session, start, tool):
+    first = session.begin(tool, {"command": "work", "file_path": str(project / "a")})
+    project.lay({"a": "first\n"})
+    second = {"tool_name": "Bash", "tool_input": {"command": "true"}, "tool_use_id": "second"}
+    payload = {"session_id": "first", "cwd": str(project.root), "hook_event_name": "PreToolUse"}
+    data = json.dumps(payload | second).encode()
+    with Traced(project.root, lambda: entry._handle("claude-code", os.getppid(), data)) as hook:
+        hook.until(commit)  # it records what the first call has done so far
+        project.lay({"a": "again\n"})
+        assert hook.finish().code == 0
+    session.end(second)
+    session.end(first)
 
     undo(project)
 

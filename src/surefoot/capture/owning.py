@@ -55,7 +55,7 @@ def without_others(
     with ExitStack() as stack:
         site = stack.enter_context(closing(Site(root, "", journal, None)))
         for each in (*reversed(settled), *running):
-            if each.id == watch.id or each.kind not in (KIND, CAPTURE):
+            if each.id in (watch.id, *watch.accounted) or each.kind not in (KIND, CAPTURE):
                 continue
             past = stack.enter_context(closing(Past(site, each.id)))
             if not past.is_of_this_workspace():

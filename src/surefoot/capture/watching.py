@@ -1,13 +1,15 @@
 """A watch lasts from before a call to after it, perhaps across processes, and says what changed.
 
 Every snapshot tells each open watch what the changed paths held before, so watches may overlap.
+A watcher looks at each path once. A watch that it opens thus begins exactly where those that it
+has reported on end, and no write falls between them.
 """
 
 import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
@@ -33,6 +35,13 @@ class Watch(NamedTuple):
     whole: bool  # or only the paths that the call named
     about: Body
     root: str = ""
+    accounted: Sequence[str] = ()  # recorded after `head`, but part of what it began with
+
+
+class _Look(NamedTuple):
+    head: int
+    at: int
+    reported: list[str]
 
 
 class Captured(NamedTuple):
@@ -49,6 +58,9 @@ class Watcher:
         self._root = root
         self._tick = tick
         self._rules = Rules(shelf, root, journal.folder)
+        self._looks: dict[bool, _Look] = {}  # by `Watch.whole`
+        self._skipped: dict[str, str] | None = None
+        self._seen: dict[str, Item | None] = {}
 
     @classmethod
     @contextmanager
@@ -70,18 +82,19 @@ class Watcher:
 
     def open(self, id_: str, about: Body, paths: Sequence[str] | None = None) -> Watch:
         """`paths` are canonical. With them, nothing else is looked at."""
-        head, opened = self._journal.reader.snapshot().head, time.time_ns()
+        look = self._look(whole=paths is None)
         if paths is None:
             self._snapshot()
         else:
             for path, item in self._look_at(_with_folders(paths)).items():
                 self.shelf.remember(id_, path, dumps(item))
-        watch = Watch(id_, head, opened, paths is None, about, self._root)
+        watch = Watch(id_, look.head, look.at, paths is None, about, self._root, [*look.reported])
         self.shelf.add_watch(id_, dumps(watch))
         return watch
 
     def changes(self, watch: Watch) -> Captured:
         """What has changed since it was opened, less what other operations did."""
+        self._look(whole=watch.whole).reported.append(watch.id)
         skipped = self._snapshot() if watch.whole else {}
         before = {path: item_of(text) for path, text in self.shelf.watched(watch.id).items()}
         after = self._known(before) if watch.whole else self._look_at(before)
@@ -136,9 +149,16 @@ class Watcher:
         recent = [each for each in self.watches() if not each.whole and each.opened > since]
         return {path for each in recent for path in self.shelf.watched(each.id)}
 
+    def _look(self, *, whole: bool) -> _Look:
+        if whole not in self._looks:
+            self._looks[whole] = _Look(self._journal.reader.snapshot().head, time.time_ns(), [])
+        return self._looks[whole]
+
     def _snapshot(self) -> dict[str, str]:
         from surefoot.capture.walking import Walk
 
+        if self._skipped is not None:
+            return self._skipped
         walk = Walk(self.shelf, self._rules, self._saver(), self._tick)
         walk.run(self._root)
         walk.save()
@@ -147,6 +167,7 @@ class Watcher:
                 self.shelf.remember(watch.id, path, dumps(item))
             for path in walk.hidden if watch.whole else ():
                 self.shelf.overrule(watch.id, path, dumps(UNSEEN))
+        self._skipped = walk.skipped
         return walk.skipped
 
     def _known(self, paths: Iterable[str]) -> dict[str, Item | None]:
@@ -159,7 +180,11 @@ class Watcher:
             found[path] = listings[folder].get(name)
         return found
 
-    def _look_at(self, paths: Iterable[str]) -> dict[str, Item | None]:
+    def _look_at(self, paths: Collection[str]) -> dict[str, Item | None]:
+        self._seen |= self._read(path for path in paths if path not in self._seen)
+        return {path: self._seen[path] for path in paths}
+
+    def _read(self, paths: Iterable[str]) -> dict[str, Item | None]:
         found: dict[str, Item | None] = dict.fromkeys(paths)
         try:
             root = os.open(self._root, FOLDER_FLAGS)
