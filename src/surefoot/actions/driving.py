@@ -10,6 +10,7 @@ from contextvars import copy_context
 from typing import Any, NamedTuple, TypeVar
 
 from surefoot.actions.running import CURRENT, CurrentAction
+from surefoot.journal.tracing import UNTRACED, Trace
 
 T = TypeVar("T")
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 class Invoke(NamedTuple):
     function: Callable[[], Any]
     action: CurrentAction
+    trace: Trace = UNTRACED
 
 
 class NeverCalled(BaseException):
@@ -51,8 +53,9 @@ def _take(step: Invoke | float) -> object:
         return None
     token = CURRENT.set(step.action)
     try:
-        value = step.function()
-        return _await_apart(value) if isinstance(value, Awaitable) else value
+        with step.trace:
+            value = step.function()
+            return _await_apart(value) if isinstance(value, Awaitable) else value
     finally:
         CURRENT.reset(token)
 
@@ -103,9 +106,10 @@ async def _invoke_async(step: Invoke) -> object:
 
     token = CURRENT.set(step.action)
     try:
-        if inspect.iscoroutinefunction(step.function):
-            return await step.function()
-        value = await asyncio.to_thread(step.function)
-        return await value if isinstance(value, Awaitable) else value
+        with step.trace:
+            if inspect.iscoroutinefunction(step.function):
+                return await step.function()
+            value = await asyncio.to_thread(step.function)
+            return await value if isinstance(value, Awaitable) else value
     finally:
         CURRENT.reset(token)

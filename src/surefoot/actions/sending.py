@@ -210,7 +210,7 @@ class Sending:
         )
         result, error, parts = None, None, {}
         try:
-            result = yield Invoke(call.run, action)
+            result = yield Invoke(call.run, action, attempt.trace)
         except BaseException as raised:
             error, result = raised, raised.result if isinstance(raised, Explained) else None
             parts["error"] = _text_of(raised)

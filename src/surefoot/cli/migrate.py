@@ -14,9 +14,11 @@ from surefoot.journal.journal import server_for
 from surefoot.vault import keys
 
 EXAMPLES = """examples:
+  surefoot migrate
+
+Set these first:
   export SUREFOOT_JOURNAL=postgresql://surefoot@db/agents
-  export SUREFOOT_KEY=$(cat ~/.local/share/surefoot/key)
-  surefoot migrate"""
+  export SUREFOOT_KEY=$(cat ~/.local/share/surefoot/key)"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

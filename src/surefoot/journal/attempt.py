@@ -40,6 +40,7 @@ class Attempt:
         self.dispatched = any(event.type == "dispatched" for event in history.events)
         self._dispatch_in_doubt = False
         self.sequel: Attempt | None = None  # once settled: what must follow, already called
+        self.trace = journal.tracer.start(self.id, call, is_recovery=bool(history.events))
 
     @classmethod
     def start(cls, journal: Journal, kind: str, call: Body, id_: str) -> "Attempt":
@@ -59,6 +60,7 @@ class Attempt:
     def end(self) -> None:
         settled = self.events[-1].type == "receipt" if self.events else not self._dispatch_in_doubt
         self.journal.writer.end(self.id, settled)
+        self.trace.end(None)
         if self.sequel:
             self.sequel.end()
 
@@ -116,6 +118,7 @@ class Attempt:
             raise
         self._waiting, self.dispatched = [], True
         self.journal.writer.running[self.id].mark(self.id)
+        self.trace.dispatched()
 
     def settle(self, settlement: Settlement) -> Receipt:
         """T2. Its commit also overwrites whatever a failed T1 left in the write-ahead log."""
@@ -193,4 +196,6 @@ class Attempt:
         if not self.journal.is_shared:
             with suppress(OSError, SurefootError):
                 self.journal.writer.publisher.publish(receipt, settled.previous_receipt)
-        return Receipt(receipt.body["line"])
+        published = Receipt(receipt.body["line"])
+        self.trace.end(published)
+        return published

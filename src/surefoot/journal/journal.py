@@ -16,6 +16,7 @@ from surefoot.journal.publishing import Publisher
 from surefoot.journal.reading import Reader
 from surefoot.journal.reserve import Reserve
 from surefoot.journal.sqlite import Sqlite
+from surefoot.journal.tracing import Tracer
 
 if TYPE_CHECKING:
     from surefoot.journal.postgres.database import Postgres
@@ -78,8 +79,10 @@ class Journal:
         self.reserve = Reserve(f"{folder}/{schema.RESERVE}")
         self._server = server_for(folder)
         self.is_shared = self._server is not None
+        self.namespace = self._server.namespace if self._server else None
         self.database: Database = self._server or Sqlite(folder, self.reserve)
         self.reader = Reader(self._rows, self._server.known_site() if self._server else "")
+        self.tracer = Tracer()
         self._exists = False
         self._writer: Writer | None = None
         self.locks = (threading.Lock(), *self.database.locks)

@@ -142,6 +142,7 @@ class Lifecycle:
             self._admit(contract, request, snapshot, wait)
             settlement = contract.execute()
         except Replay as replay:
+            attempt.trace.end(replay.receipt)
             if attempt.events:
                 attempt.settle(contract.abandon(replay))
             return replay.receipt
@@ -237,5 +238,6 @@ class Lifecycle:
         except TakenOver:  # its owner is back, or another machine was quicker
             return []
         finally:
+            attempt.trace.end(None)
             if attempt.sequel:
                 attempt.sequel.end()

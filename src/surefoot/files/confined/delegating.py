@@ -46,7 +46,7 @@ class Delegate:
         id_ = id_ or new_id()
         with cancellation.Deferred():
             try:
-                return self._call(function, kind, call, request, wait, id_)
+                return self._traced(function, kind, call, request, wait, id_)
             except _NoWorker as error:
                 refusal: Refused = error
             except HungUp:
@@ -77,6 +77,23 @@ class Delegate:
         """For work that can wait for the next call."""
         with suppress(_NoWorker, HungUp):
             self._call(function)
+
+    def _traced(
+        self,
+        function: Callable[..., Receipt],
+        kind: str,
+        call: Body,
+        request: object,
+        wait: float,
+        id_: str,
+    ) -> Receipt:
+        """The worker has the attempt, but no telemetry."""
+        trace, receipt = self._site.journal.tracer.start(id_, call), None
+        try:
+            receipt = self._call(function, kind, call, request, wait, id_)
+            return receipt
+        finally:
+            trace.end(receipt)
 
     def _call(self, function: Callable[..., T], *arguments: object) -> T:
         worker, idle = self._take_worker(), self._site.idle_workers
