@@ -125,3 +125,29 @@ def test_a_missing_input_is_a_refusal_with_a_receipt(project):
     result = project.run("apply", "nothing.patch", "--json")
     assert (result.code, result.json["standing"]) == (3, "refused")
     assert "nothing.patch" in result.json["reason"]
+
+
+def test_a_result_that_is_not_json_is_shown_quoted(project):
+    result = project.run("resolve", "0", "--done", "--why", "seen", "--result", "ch_1")
+    assert result.code == 2 and """write '"ch_1"'""" in result.err
+
+
+def test_reconcile_names_the_way_out_when_no_observer_can_tell(project):
+    assert project.run("send", "command", "--", "false").code == 4
+    result = project.run("reconcile")
+    assert result.code == 4 and "surefoot resolve ID" in result.out
+
+
+def test_packs_go_to_the_root_unless_a_project_is_named(project):
+    subprocess.run(["git", "init", "-q", project.root], check=True)
+    project.lay({"sub/a": ""})
+
+    def pack(*arguments):
+        result = project.run("pack", *arguments, "--json", cwd="sub")
+        assert result.code == 0, result
+        return result.json
+
+    entry = pack("install", "ci-recovery", "--runtime", "codex")
+    assert (project / entry["path"]).is_dir() and pack("installed")["packs"] == [entry]
+    assert pack("installed", "--project", ".")["packs"] == []
+    assert pack("uninstall", entry["id"]) == entry

@@ -47,7 +47,8 @@ def _install(agent: Agent, options: argparse.Namespace, terminal: Terminal) -> N
         terminal.say(f"  {terminal.paint('yellow', '?')} {text}")
     if len(done.uncaptured) > _LISTED:
         terminal.say("  ... and more, which --json lists")
-    terminal.say(f"{agent.next_step} Then `surefoot undo` takes back a turn.")
+    terminal.say(agent.next_step)
+    terminal.say("`surefoot log --turns` will list its turns, and `surefoot undo` take one back.")
     for warning in done.warnings:
         terminal.warn(warning)
 

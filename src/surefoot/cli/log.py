@@ -91,7 +91,9 @@ def _list_turns(options: argparse.Namespace, terminal: Terminal) -> int:
         terminal.say(f"  > {inline(' '.join(turn.prompt.split())[:200])}")
         terminal.say(f"  {inline(_some(turn.files, 10))}")
     terminal.say(
-        "Take one back with `surefoot undo ID --turn`." if turns else "No turn has changed files."
+        "Take one back with `surefoot undo ID --turn`."
+        if turns
+        else "No turn has changed files. Turns are captured after `surefoot hooks install AGENT`."
     )
     return codes.DONE
 

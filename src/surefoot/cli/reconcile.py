@@ -49,6 +49,7 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
             _load(module, start)
         receipts = workspace.reconcile(options.id)
     terminal.has_acted = True
+    code = max(map(codes.of_receipt, receipts), default=codes.DONE)
     if terminal.as_json:
         terminal.document({"receipts": [receipt.to_dict() for receipt in receipts]})
     else:
@@ -56,4 +57,9 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
             print_receipt(terminal, receipt)
         if not receipts:
             terminal.say("No action has an unknown outcome.")
-    return max(map(codes.of_receipt, receipts), default=codes.DONE)
+        elif code == codes.NEEDS_PERSON:
+            terminal.say(
+                "Where no observer can tell, find out yourself and run "
+                "`surefoot resolve ID --why TEXT` with --done, --not-sent or --resend."
+            )
+    return code

@@ -5,6 +5,7 @@ action, this only records your decision: it sends nothing."""
 
 import argparse
 import json
+import shlex
 
 from surefoot.cli.arguments import UsageError, text
 from surefoot.cli.presenting import conclude, open_workspace
@@ -13,6 +14,14 @@ from surefoot.cli.terminal import Terminal
 EXAMPLES = """examples:
   surefoot resolve 3fa9 --keep --why 'merged by hand'
   surefoot resolve 3fa9 --done --result '"ch_1"' --why 'it is in the dashboard'"""
+
+
+def result(value: str) -> object:
+    try:
+        return json.loads(value)
+    except ValueError:
+        quoted = shlex.quote(json.dumps(value))
+        raise argparse.ArgumentTypeError(f"is not JSON. For a string, write {quoted}") from None
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +42,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
             f"--{choice}", dest="choice", action="store_const", const=choice, help=purpose
         )
     parser.add_argument(
-        "--result", metavar="JSON", type=json.loads, help="with --done: what a repeat returns"
+        "--result",
+        metavar="JSON",
+        type=result,
+        help="with --done: what a repeat returns; it cannot be added later",
     )
 
 

@@ -16,6 +16,6 @@ VERBS = {
     "journey": "keep Citadel's record of a run made elsewhere",
 }
 EXAMPLES = """examples:
-  surefoot pack install ci-recovery --project . --runtime claude-code
+  surefoot pack install ci-recovery --runtime claude-code
   surefoot pack run ci-recovery --help
   surefoot pack registry verify --registry registry.json --trust-roots ../trust.json"""

@@ -27,6 +27,10 @@ EXAMPLES = """examples:
       --model-host api.anthropic.com --model-env ANTHROPIC_API_KEY \\
       --verify check='pytest -q'
   surefoot pack run acme/tidy --allow-write --bind format='ruff format .'"""
+_NOT_FOUND = 127  # also if the program is there and its interpreter is not
+_MOUNT_HINT = (
+    "A program outside /usr and the workspace needs --mount, as does the Python behind a venv."
+)
 _CODES = {
     "verified": codes.DONE,
     "interrupted": codes.NEGATIVE,
@@ -153,6 +157,8 @@ def _print(terminal: Terminal, workspace: Workspace, receipt: Receipt) -> None:
         if failed and (each := workspace.show(failed).receipt):
             for command in each.commands:
                 print_command(terminal, command, in_full=False)
+                if command["exit_code"] == _NOT_FOUND and found["permissions"]["enforced"]:
+                    terminal.say(f"    {_MOUNT_HINT}")
             if hosts := each.metadata.get("refused_hosts"):
                 terminal.say(f"    Not allowed to reach {inline(', '.join(hosts))}.")
 
