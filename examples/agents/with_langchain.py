@@ -1,6 +1,6 @@
 """A LangChain agent with a SQLite checkpointer is killed twice. See scene.py.
 
-Needs `pip install "surefoot[langchain]" langgraph-checkpoint-sqlite`.
+Needs `pip install '/path/to/clone[langchain]' langgraph-checkpoint-sqlite`.
 """
 
 import scene

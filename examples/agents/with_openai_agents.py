@@ -1,6 +1,6 @@
 """An OpenAI Agents agent is killed twice. It saves nothing by default, so it starts over.
 
-See scene.py. Needs `pip install "surefoot[openai-agents]"`.
+See scene.py. Needs `pip install '/path/to/clone[openai-agents]'`.
 """
 
 import json

@@ -1,6 +1,6 @@
 """A Pydantic AI agent is killed twice. It saves nothing by default, so it starts over.
 
-See scene.py. Needs `pip install "surefoot[pydantic-ai]"`.
+See scene.py. Needs `pip install '/path/to/clone[pydantic-ai]'`.
 """
 
 import scene

@@ -21,7 +21,7 @@ surefoot pack registry build survey.json --id acme --key secrets/registry.key \
 git init -q checkout
 cd checkout
 echo "A shop." >README.md
-surefoot pack install acme/survey --root ../source --project . --runtime claude-code \
+surefoot pack install acme/survey --root ../source --runtime claude-code \
     --registry ../registry/registry.json --trust-roots ../trust/trust.json
 surefoot pack run acme/survey --root ../source --allow-write --budget 600 \
     --bind describe='cat README.md >survey-report.md' --json >../run.json
