@@ -1,0 +1,356 @@
+"""What each page takes for granted, and what its examples must bring about.
+
+A page without a set-up is run as it stands. Whatever a set-up leaves is run after it.
+"""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+from manual.markdown import CHECKOUT, examples
+
+from surefoot.packs.sandbox.enclosure import why_unavailable
+
+# By page, and by how the example starts. These are still parsed.
+NOT_RUN = {
+    "README.md": {
+        "scripts/example": "it installs into the clone; .ci/run runs it",
+        "scripts/test": "it would run this test again",
+    },
+    "docs/mcp.md": {"pip install": "it needs the package index"},
+}
+SET_UPS = {}
+
+PROVIDER = """
+from types import SimpleNamespace
+
+class CardDeclined(Exception):
+    pass
+
+class Provider:
+    calls = []
+
+    def __getattr__(self, name):
+        def call(*arguments, **options):
+            self.calls.append(name)
+            return SimpleNamespace(id="ch_1") if name == "find" else f"{name}_1"
+        return call
+
+provider = Provider()
+"""
+# Stands in for a runtime and its model. It takes ci-recovery's steps, and connects to nothing.
+RUNTIME = """
+notes=.planning/ci-recovery
+mkdir -p $notes
+case $SUREFOOT_STEP in
+diagnose) echo 'File: b.py' >$notes/diagnosis.md ;;
+repair) echo 'y = 1' >b.py ;;
+hand-off) echo 'Result: passing' >$notes/handoff.md ;;
+describe) cat README.md >survey-report.md ;;
+esac
+"""
+
+
+def set_up(page):
+    return lambda function: SET_UPS.setdefault(page, function)
+
+
+def block(page, language, containing=""):
+    return next(e.text for e in examples(page) if e.language == language and containing in e.text)
+
+
+def first_id(output):
+    return re.search(r"rcpt_\w+", output)[0]
+
+
+def take_a_turn(reader, script):
+    """As Claude Code does, through the hooks that are in its settings."""
+    hooks = json.loads((reader.home / ".claude/settings.json").read_text())["hooks"]
+
+    def send(event, **fields):
+        fields |= {"session_id": "s", "cwd": str(reader.project.root), "hook_event_name": event}
+        command = hooks[event][0]["hooks"][0]["command"]
+        assert not reader.shell(command, stdin=json.dumps(fields))
+
+    call = {"tool_name": "Bash", "tool_use_id": "1", "tool_input": {"command": script}}
+    send("UserPromptSubmit", prompt="Tidy up")
+    send("PreToolUse", **call)
+    reader.shell(script)
+    send("PostToolUse", **call)
+    send("Stop")
+
+
+def prepare_for_packs(reader):
+    if why := why_unavailable():
+        pytest.skip(f"the rest of the page needs the sandbox: {why}")
+    for name in ("claude", "codex"):
+        reader.program(reader.folder / "bin" / name, RUNTIME)
+    for host in ("api.anthropic.com", "api.openai.com"):
+        reader.fill(host, "model.invalid")
+    reader.environment |= {"ANTHROPIC_API_KEY": "made-up", "CODEX_API_KEY": "made-up"}
+    reader.project.lay({"b.py": "BROKEN\n"})
+
+
+@set_up("README.md")
+def readme(reader, request):
+    reader.through("hooks install")
+    take_a_turn(reader, "rm a.py")
+    assert "Tidy up" in reader.through("log --turns")
+    reader.through("surefoot undo")
+    assert reader.read("a.py") == "x = 1\n"
+    patch = "--- a/README.md\n+++ b/README.md\n@@ -1 +1 @@\n-A shop.\n+A tea shop.\n"
+    reader.project.lay({"fix.patch": patch, "../tmp/generated/api.py": "API = 1\n"})
+    reader.through("surefoot recover")
+    assert reader.read("README.md") == "A tea shop.\n" and not (reader.project / "api.py").exists()
+    reader.through("workspace.apply")
+    assert reader.read("NEWS.md") and reader.read("a.py") == "x = 2\n# formatted\n"
+    reader.python(PROVIDER)
+    reader.through("billing.charge")
+    reader.python("charge('order-17', 500); assert provider.calls == ['charge']")
+    prepare_for_packs(reader)
+
+
+@set_up("docs/agents.md")
+def agents(reader, request):
+    reader.through("hooks install")
+    take_a_turn(reader, "rm a.py")
+    assert "Tidy up" in reader.through("log --turns")
+    assert "+x = 1" in reader.through("--dry-run")
+    reader.finish()
+    assert reader.read("a.py") == "x = 1\n"
+
+
+@set_up("docs/actions.md")
+def actions(reader, request):
+    reader.python(PROVIDER)
+    assert reader.through("billing.charge") == "charge_1\n"
+    reader.through("def find_charge")
+    reader.python("assert refund('order-17') == 'refund_1'")
+    reader.python("assert isinstance(find_charge('order-17', 500), surefoot.Observed)")
+
+    crash = """import os, surefoot
+@surefoot.Workspace(".").action("billing.charge", key="order")
+def charge(order: str, cents: int) -> str:
+    os._exit(9)
+charge("order-18", 500)"""
+    reader.shell("python -", exit_code=9, stdin=crash)
+    reader.fill("ID", first_id(reader.through("surefoot status", exit_code=4)))
+    assert "order-18" in reader.through("--reveal")
+    reader.through("surefoot resolve")
+    reader.python("assert charge('order-18', 500) == 'ch_1'")
+    assert reader.through("outbox=") == "alive ['done']\n"
+
+    reader.settings(block("docs/actions.md", "toml"))
+    for order, verb in (("order-19", "surefoot approve"), ("order-20", "surefoot deny")):
+        asking = f"print(workspace.send(surefoot.Call(charge, {order!r}, 500)).error.id)"
+        reader.fill("ID", first_id(reader.python(asking)))
+        reader.through(verb)
+    reader.python("assert charge('order-19', 500) == 'charge_1'")
+
+
+@set_up("docs/auditing.md")
+def auditing(reader, request):
+    reader.project.lay({"../generated/client.py": ""})
+    reader.shell(
+        "surefoot sync api-client --from ../generated && cp -r .git/surefoot/receipts copy"
+    )
+    reader.shell("surefoot pack keygen ci.key && mv ci.key ci.pem")
+    reader.until("ReceiptChain")
+    reader.python("import io, surefoot; file = io.StringIO()")
+    reader.finish()
+    reader.python("assert chain.verify(seal='seal.json', public_key='ci.pub.pem').ok")
+    reader.python(f"assert file.getvalue().split() == {reader.read('receipts.csv').split()}")
+
+
+@set_up("docs/confinement.md")
+def confinement(reader, request):
+    reader.python("import surefoot")
+    reader.finish()
+    if reader.read("a.py") != "x = 2\n":
+        assert "no-landlock" in reader.shell("surefoot log --json")
+        pytest.skip("needs Landlock")
+
+
+@set_up("docs/fleet.md")
+def fleet(reader, request):
+    server = request.getfixturevalue("postgres")
+    reader.fill("postgresql://surefoot@db.example.com/agents", server.url)
+    reader.fill("...", os.urandom(32).hex())
+    reader.environment["SUREFOOT_NAMESPACE"] = os.urandom(8).hex()
+    reader.finish()
+    reader.shell("surefoot send command --key once -- sh -c 'echo >>sent'")
+    reader.shell("mkdir ../other && surefoot send command -C ../other --key once -- touch sent")
+    assert reader.read("sent") and not (reader.folder / "other/sent").exists()
+
+
+@set_up("docs/frameworks.md")
+def frameworks(reader, request):
+    """Each agent's email loses its reply, so that the example has an interruption to handle."""
+    for path in (CHECKOUT / "examples/agents").glob("*.py"):
+        shutil.copy(path, reader.project.root)
+    reader.python("""
+import builtins, json, scene, surefoot
+
+task, scene.PLAN, sent = scene.TASK, scene.PLAN[:1], []
+
+def send_email(to: str, text: str) -> str:
+    "Send an email."
+    sent.append(to)
+    raise TimeoutError
+
+def search(words: str) -> str:
+    "Search."
+    return ""
+
+def print(*shown):
+    "The person reads it, and settles the call."
+    builtins.print(*shown)
+    with surefoot.Workspace(".") as settling:
+        (held,) = settling.status()
+        settling.resolve(held.id, "done", why="It was sent.", result="sent")
+
+tools = [send_email, search]
+""")
+
+    def follow(set_up, last, answer):
+        # The examples share a conversation's id, which would replay the call of the one before.
+        reader.python(f"sent.clear(); scene.PLAN[0][1]['text'] += '!'\n{set_up}")
+        assert "rcpt_" in reader.through(last)
+        reader.python(f"assert (len(sent), {answer}) == (1, 'Done.'), result")
+
+    langchain = """
+from langgraph.checkpoint.memory import InMemorySaver
+from with_langchain import Command, ScriptedModel, create_agent
+model, saver = ScriptedModel(), InMemorySaver()"""
+    follow(langchain, "agent.invoke", "result['messages'][-1].content")
+    pydantic_ai = """
+from with_pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, FunctionModel
+from with_pydantic_ai import scripted_model
+model = FunctionModel(scripted_model)"""
+    follow(pydantic_ai, "agent.run_sync", "result.output")
+    openai_agents = """
+from with_openai_agents import Agent, RunConfig, Runner, ScriptedModel, function_tool
+agent = Agent("assistant", model=ScriptedModel(), tools=[function_tool(each) for each in tools])"""
+    follow(openai_agents, "Runner.run", "result.final_output")
+
+
+@set_up("docs/inputs.md")
+def inputs(reader, request):
+    reader.project.lay({"b.py": ""})
+    reader.shell("surefoot apply -", stdin=block("docs/inputs.md", "json"))
+    cart = "class Cart:\n    def total(self):\n        return 0\n"
+    reader.project.lay({"a.py": cart, "old.txt": ""})
+    reader.shell("surefoot apply -", stdin=block("docs/inputs.md", "text"))
+    assert "sum(self.prices)" in reader.read("b.py")
+
+
+@set_up("docs/library.md")
+def library(reader, request):
+    assert "+x = 2" in reader.through("workspace.preview")
+    reader.python("assert receipt.standing == 'alive', receipt.reason")
+    assert reader.read("a.py") == "x = 1\n"
+
+
+@set_up("docs/mcp.md")
+def mcp(reader, request):
+    reader.settings("".join(e.text for e in examples("docs/mcp.md") if e.language == "toml"))
+    reader.python("""
+from surefoot.vault.settings import UserSettings
+assert UserSettings().mcp().tool("mail", "send").destination == "to"
+""")
+
+
+@set_up("docs/pack-publishing.md")
+def publishing(reader, request):
+    reader.shell("rm -r .git && ln -s $PWD ~/acme")
+    reader.through("pack install")
+    reader.settings(block("docs/pack-publishing.md", "toml"))
+    install = "surefoot pack install acme/survey --root source --project project --runtime codex"
+    reader.until("registry revoke")
+    reader.shell(install)
+    reader.finish()
+    assert "pack-revoked" in reader.shell(f"{install} --json", exit_code=3)
+
+
+@set_up("docs/pack-runs.md")
+def pack_runs(reader, request):
+    prepare_for_packs(reader)
+    reader.fill("RUN", first_id(reader.through("pack run")))
+    reader.through("surefoot undo")
+    assert reader.read("b.py") == "BROKEN\n"
+
+    published = [each.text for each in examples("docs/pack-publishing.md") if each.language == "sh"]
+    reader.shell("\n".join(["cd ..", *published[: published.index("mkdir project")]]))
+    reader.finish()
+    assert reader.read("survey-report.md") == "A shop.\n"
+
+
+@set_up("docs/packs.md")
+def packs(reader, request):
+    assert "surefoot/ci-recovery" in reader.through("pack installed")
+    reader.finish()
+    assert not (reader.project / ".citadel").exists()
+
+
+@set_up("docs/recipes.md")
+def recipes(reader, request):
+    reader.project.lay({"app/main.py": "import os\n"})
+    reader.finish()
+    assert reader.read("app/main.py") == block("docs/recipes.md", "text", "BEGIN")
+
+
+@set_up("docs/report.md")
+def report(reader, request):
+    reader.shell("surefoot run -- make fmt")
+    reader.python("import surefoot; workspace = surefoot.Workspace('.')")
+    reader.finish()
+    assert "a.py" in reader.read("report.html")
+
+
+@set_up("docs/runs.md")
+def runs(reader, request):
+    for name in ("scene.py", "own_loop.py"):
+        shutil.copy(CHECKOUT / "examples/agents" / name, reader.project.root)
+    reader.project.lay({"notes.txt": "# Notes\n"})
+    reader.python(f"{PROVIDER}\nfrom own_loop import ask_model\nmailer = provider")
+    reader.finish()
+    reader.python("assert provider.calls == ['send']")
+    assert "Told Ann." in reader.read("notes.txt")
+
+
+@set_up("docs/sandbox.md")
+def sandbox(reader, request):
+    prepare_for_packs(reader)
+    reader.shell("surefoot pack install ci-recovery --runtime claude-code")
+    # Here the reader's pytest is outside the project, and so needs the mount.
+    reader.shell("mv .venv ../venv; VIRTUAL_ENV=${PWD%/*}/venv; PATH=$VIRTUAL_ENV/bin:$PATH")
+    unmounted = "surefoot pack run ci-recovery --allow-write --verify check=pytest --model-host h"
+    assert "needs --mount" in reader.shell(f"{unmounted}.invalid", exit_code=1)
+    reader.through("--mount")
+    reader.shell("surefoot pack new acme/survey && surefoot pack install survey --runtime codex")
+    reader.fill("ID", "acme/survey")
+
+
+@set_up("docs/sending.md")
+def sending(reader, request):
+    shutil.copy(CHECKOUT / "examples/billing/payments.py", reader.project.root)
+    reader.python("""
+import threading, surefoot
+from payments import Payments
+
+server = Payments()
+server.may_reply.set()
+threading.Thread(target=server.serve_forever, daemon=True).start()
+workspace, url, body = surefoot.Workspace("."), f"http://127.0.0.1:{server.server_port}", b"{}"
+""")
+    assert reader.through("surefoot.Http").startswith("200 ")
+
+
+@set_up("docs/undo.md")
+def undo(reader, request):
+    reader.settings(block("docs/undo.md", "toml"))
+    reader.shell("surefoot run -- sh -c 'mkdir target && touch target/built' && surefoot log")
+    reader.shell("surefoot run -- rm -r target a.py && surefoot undo")
+    assert reader.read("a.py") and not (reader.project / "target/built").exists()
