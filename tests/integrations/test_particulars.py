@@ -172,3 +172,64 @@ def test_openais_sessions_contexts_and_plain_function_tools(ws, provider):
 def test_a_history_that_openais_server_keeps_is_refused(ws, mail):
     with pytest.raises(agents.UserError, match="whole history"):
         OpenAIAgents(ws, [mail], [[MAIL]]).start(previous_response_id="earlier")
+
+
+@pytest.mark.parametrize("in_command", [False, True])
+@pytest.mark.parametrize("host", [LangChain, LangChainAsync])
+def test_an_error_that_a_langchain_tool_returns_is_an_unknown_outcome(
+    ws, provider, host, in_command
+):
+    def mail(to: str, call_id: Annotated[str, InjectedToolCallId]):
+        """Send mail."""
+        provider.do(to)
+        error = ToolMessage("Timed out.", tool_call_id=call_id, status="error")
+        return Command(update={"messages": [error]}) if in_command else error
+
+    results, questions = host(ws, [mail], [[MAIL], [MAIL]]).start()
+    assert (results, len(questions), provider.effects) == ([], 1, ["ann"])
+    reading = host(ws, [mail], [[MAIL]], conversation="other", reads=["mail"])
+    assert reading.start() == (["Timed out."], [])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda x: x, lambda x: ["Sent.", x], pydantic_ai.ToolReturn],
+    ids=["bare", "listed", "returned"],
+)
+def test_pydantics_binary_content_is_replayed_as_such(ws, provider, wrap):
+    scan = pydantic_ai.BinaryContent(b"\x89PNG\xff\xfe\xfb", media_type="image/png")
+
+    def mail(to: str):
+        provider.do(to)
+        return wrap(scan)
+
+    for _ in range(2):
+        agent = PydanticAI(ws, [mail], [[MAIL], [MAIL]])
+        agent.start()
+        (file,) = agent.result.all_messages()[2].parts[0].files
+        assert (file.data, file.media_type) == (scan.data, scan.media_type)
+        assert provider.effects == ["ann", "ann"]
+
+
+def test_a_dict_that_looks_like_a_pydantic_file_is_replayed_as_a_dict(ws, provider):
+    lookalike = {"kind": "binary", "data": "AAE=", "media_type": "image/png"}
+
+    def mail(to: str):
+        provider.do(to)
+        return lookalike
+
+    for _ in range(2):
+        agent = PydanticAI(ws, [mail], [[MAIL]])
+        agent.start()
+        assert agent.result.all_messages()[2].parts[0].content == lookalike
+    assert provider.effects == ["ann"]
+
+
+def test_an_openai_result_that_was_not_stored_never_counts_as_seen(ws, provider):
+    """The history cannot tell it from an earlier failure, after which a kill would send twice."""
+
+    def mail(to: str) -> str:
+        return provider.do(to) + "x" * 2**21
+
+    results, _ = OpenAIAgents(ws, [mail], [[MAIL]] * 3).start()
+    assert [each[:5] for each in results] == ["id-1x", "Done.", "id-2x"]

@@ -42,11 +42,12 @@ class Outcome(NamedTuple):
 
 
 class Host(NamedTuple):
-    """How a framework's results are stored, and the exceptions with which its tools pause."""
+    """How a framework's results are stored, and how its tools pause or report a failure."""
 
     keep: Callable[[Any], Any]
     restore: Callable[[Any], Any]  # also gets what a person gave to `resolve --result`
     pauses: tuple[type[Exception], ...] = ()
+    raise_if_failed: Callable[[Any], None] | None = None  # given what a tool returned
 
 
 class Work(Protocol):
@@ -227,6 +228,8 @@ class _FunctionWork(ActionWork, Sendable):
             raise _Paused from pause
 
     def _kept(self, result: Any) -> Any:
+        if self._host.raise_if_failed and not self.reads:
+            self._host.raise_if_failed(result)
         self._result = result
         try:
             return self._host.keep(result)

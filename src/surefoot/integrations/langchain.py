@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langchain_core.tools import Tool as SimpleTool
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphInterrupt
@@ -112,7 +112,7 @@ class _Call:
     def fenced_tool(self) -> BaseTool:
         """A copy for this call alone, with the fence between the framework and the function."""
         tool, fence, arguments = self._tool, self._fence, self._call["args"]
-        host = Host(_keep, self._restore, (GraphInterrupt,))
+        host = Host(_keep, self._restore, (GraphInterrupt,), self._raise_if_failed)
 
         def work(function: Any, args: Any, kwargs: Any) -> Work:
             if self._is_file_tool:
@@ -174,6 +174,12 @@ class _Call:
                 return tuple(value)
             return value if isinstance(value, tuple) else (value, None)
         return value
+
+    def _raise_if_failed(self, result: Any) -> None:
+        """An error that a tool returns proves no more than one that it raises."""
+        for message in _tool_messages(result):
+            if message.status == "error" and message.tool_call_id == self._call["id"]:
+                raise ToolException(message.content)
 
     def _restore(self, stored: Any) -> Any:
         if not (isinstance(stored, dict) and _SERIALISED in stored):

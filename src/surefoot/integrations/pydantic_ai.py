@@ -10,7 +10,13 @@ from pydantic_ai import RunContext, ToolReturn
 from pydantic_ai import Tool as PydanticTool
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UserError
-from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+    is_multi_modal_content,
+)
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -131,7 +137,7 @@ def _perform(work: Work, conversation: str, shown: _Shown, **options: bool) -> S
 def _comparable(result: Any) -> Any:
     value = result.return_value if isinstance(result, ToolReturn) else result
     try:
-        return "Done." if value is None else _keep(value)
+        return "Done." if value is None else _plain(value)
     except PydanticSerializationError:
         return value
 
@@ -205,10 +211,16 @@ def _with_function(tool: Any, function: Any) -> Any:
     return replace(tool, call_func=schema.call, is_async=True)
 
 
-def _keep(result: Any) -> Any:
+def _plain(result: Any) -> Any:
     """As a stored history would have it."""
-    plain = to_jsonable_python(result, by_alias=True, bytes_mode="base64")
-    return {_TOOL_RETURN: plain} if isinstance(result, ToolReturn) else plain
+    return to_jsonable_python(result, by_alias=True, bytes_mode="base64")
+
+
+def _keep(result: Any) -> Any:
+    """Files are marked as such, so that a dict which only looks like one is replayed as a dict."""
+    if any(map(is_multi_modal_content, result if isinstance(result, list) else [result])):
+        result = ToolReturn(result)
+    return {_TOOL_RETURN: _plain(result)} if isinstance(result, ToolReturn) else _plain(result)
 
 
 def _restore(stored: Any) -> Any:
