@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ _CONTEXT = 3
 # diff is still correct, only longer than it need be.
 _EFFORT = 2_000_000
 _EFFORT_PER_GAP = 60_000
+_SpellRange = Callable[[int, int], bytes]  # half-open, for a hunk's header
 
 
 class _Gap(NamedTuple):
@@ -80,10 +81,24 @@ def _content_lines(left: bytes, right: bytes, old: bytes | None, new: bytes | No
     if old == new:
         return b""
     # The tab tells `patch` where a name with spaces ends.
-    left, right = (name + b"\t" * (b" " in name) for name in (left, right))
-    old_lines, new_lines = BytesIO(old).readlines(), BytesIO(new).readlines()
-    hunks = (_hunk(old_lines, new_lines, gaps) for gaps in _grouped(_gaps(old_lines, new_lines)))
-    return b"--- %s\n+++ %s\n%s" % (left, right, b"".join(hunks))
+    left, right = (name + b"\t" if b" " in name else name for name in (left, right))
+    return b"--- %s\n+++ %s\n%s" % (left, right, hunks(old, new, _CONTEXT, _git_range))
+
+
+def hunks(before: bytes, after: bytes, context: int, spell_range: _SpellRange) -> bytes:
+    """The body of a unified diff."""
+    old, new = BytesIO(before).readlines(), BytesIO(after).readlines()
+    groups = _grouped(_gaps(old, new), context)
+    return b"".join(_hunk(old, new, gaps, context, spell_range) for gaps in groups)
+
+
+def full_range(start: int, end: int) -> bytes:
+    """An empty range is named by the line before it."""
+    return b"%d,%d" % (start + 1 if end > start else start, end - start)
+
+
+def _git_range(start: int, end: int) -> bytes:
+    return b"%d" % end if end - start == 1 else full_range(start, end)
 
 
 def _gaps(old: list[bytes], new: list[bytes]) -> Iterator[_Gap]:
@@ -150,22 +165,25 @@ def _refined(old: list[bytes], new: list[bytes], gap: _Gap) -> Iterator[_Gap]:
             yield _Gap(old_at + old_start, old_at + old_end, new_at + new_start, new_at + new_end)
 
 
-def _grouped(gaps: Iterator[_Gap]) -> Iterator[list[_Gap]]:
+def _grouped(gaps: Iterator[_Gap], context: int) -> Iterator[list[_Gap]]:
     group: list[_Gap] = []
     for gap in gaps:
-        if group and gap.old_start - group[-1].old_end > 2 * _CONTEXT:
+        if group and gap.old_start - group[-1].old_end > 2 * context:
             yield group
             group = []
         group.append(gap)
-    yield group
+    if group:
+        yield group
 
 
-def _hunk(old: list[bytes], new: list[bytes], gaps: list[_Gap]) -> bytes:
+def _hunk(
+    old: list[bytes], new: list[bytes], gaps: list[_Gap], context: int, spell_range: _SpellRange
+) -> bytes:
     first, last = gaps[0], gaps[-1]
-    lead, trail = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
+    lead, trail = min(context, first.old_start), min(context, len(old) - last.old_end)
     at = first.old_start - lead
-    old_range = _range(at, last.old_end + trail)
-    new_range = _range(first.new_start - lead, last.new_end + trail)
+    old_range = spell_range(at, last.old_end + trail)
+    new_range = spell_range(first.new_start - lead, last.new_end + trail)
     parts = [b"@@ -%s +%s @@\n" % (old_range, new_range)]
     for gap in gaps:
         parts.append(_marked(b" ", old[at : gap.old_start]))
@@ -174,11 +192,6 @@ def _hunk(old: list[bytes], new: list[bytes], gaps: list[_Gap]) -> bytes:
         at = gap.old_end
     parts.append(_marked(b" ", old[at : at + trail]))
     return b"".join(parts)
-
-
-def _range(start: int, end: int) -> bytes:
-    count = end - start
-    return b"%d" % end if count == 1 else b"%d,%d" % (start + 1 if count else start, count)
 
 
 def _marked(sign: bytes, lines: list[bytes]) -> bytes:
