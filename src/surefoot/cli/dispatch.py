@@ -86,12 +86,17 @@ def main(arguments: list[str]) -> int:
 def _run(arguments: list[str], terminal: Terminal) -> int:
     start, name, verbs, verb = ".", "surefoot", VERBS, None
     while verbs:  # a verb that has `VERBS` is a package, with a module for each of those
-        while arguments[:1] == ["-C"] and len(arguments) > 1:
-            start, arguments = os.path.join(start, arguments[1]), arguments[2:]
+        while len(arguments) > 1:
+            if arguments[0] == "-C":
+                start, arguments = os.path.join(start, arguments[1]), arguments[2:]
+            elif verb and arguments[0] == "--json":  # `main` has seen it
+                arguments = arguments[1:]
+            else:
+                break
         if not arguments or arguments[0] not in verbs:
             _explain(name, verb, arguments)
         name, arguments = f"{name} {arguments[0]}", arguments[1:]
-        verb = import_module(".".join(["surefoot.cli", *name.split()[1:]]))
+        verb = import_module(".".join(["surefoot.cli", *name.replace("-", "_").split()[1:]]))
         verbs = getattr(verb, "VERBS", {})
     assert verb is not None
     parser = _parser(name, verb.__doc__, verb.EXAMPLES)
