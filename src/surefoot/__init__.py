@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from surefoot.actions.encoding import Attachment
     from surefoot.actions.invocation import Credential
     from surefoot.actions.reconciling import NotObserved, Observed
-    from surefoot.actions.results import Sent
     from surefoot.actions.running import CurrentAction, current_action
     from surefoot.audit import ReceiptChain
     from surefoot.capture.turns import Turn
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
         SurefootWarning,
         Unsettled,
     )
-    from surefoot.core.receipt import Receipt
+    from surefoot.core.receipt import Receipt, Sent
     from surefoot.core.views import Operation
     from surefoot.files.changes import Change, Create, Delete, Edit, Move, Write
     from surefoot.files.examining import Diagnosis
@@ -100,7 +99,6 @@ _HOMES = {
     "actions.encoding": ("Attachment",),
     "actions.invocation": ("Credential",),
     "actions.reconciling": ("NotObserved", "Observed"),
-    "actions.results": ("Sent",),
     "actions.running": ("CurrentAction", "current_action"),
     "core.errors": (
         "ApprovalNeeded",
@@ -114,7 +112,7 @@ _HOMES = {
         "SurefootWarning",
         "Unsettled",
     ),
-    "core.receipt": ("Receipt",),
+    "core.receipt": ("Receipt", "Sent"),
     "core.views": ("Operation",),
     "files.changes": ("Change", "Create", "Delete", "Edit", "Move", "Write"),
     "files.examining": ("Diagnosis",),

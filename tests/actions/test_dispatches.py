@@ -116,6 +116,18 @@ def test_an_outbox_that_could_not_be_sent_refuses_the_change(ws, project, outbox
     assert (receipt.metadata["code"], project.tree()) == ("forbidden", {})
 
 
+def test_an_action_that_its_change_made_unsendable_parks_the_outbox(ws, project, provider):
+    def version() -> str:
+        if (project / "a").exists():
+            raise surefoot.Refused("bad-input", "There is no version any more.")
+        return "1"
+
+    publish = ws.action("publish", key=version)(lambda: provider.do("published"))
+    receipt = ws.apply(project.plan(write("a", "")), outbox=[surefoot.Call(publish)])
+    assert (receipt.standing, [sent.outcome for sent in receipt.outbox]) == ("alive", ["not-sent"])
+    assert (provider.effects, [each.name for each in ws.status()]) == ([], ["outbox"])
+
+
 @pytest.mark.parametrize("checks", [[], ["true"]])
 def test_a_crash_never_sends_an_outbox_or_loses_it(ws, project, provider, outbox, checks):
     plan = project.plan(write("a", ""))

@@ -12,10 +12,10 @@ from surefoot.actions import registry
 from surefoot.actions.desk import Desk
 from surefoot.actions.driving import drive, drive_async
 from surefoot.actions.invocation import Credential, Declaration, Invocation, Sendable
-from surefoot.actions.results import Sent
 from surefoot.actions.sending import Sending
 from surefoot.actions.signatures import Signature, code_hash
 from surefoot.core.errors import Refused, SurefootWarning
+from surefoot.core.receipt import Sent
 from surefoot.vault.settings import Risk
 
 P = ParamSpec("P")

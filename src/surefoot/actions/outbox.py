@@ -13,13 +13,12 @@ from surefoot.actions.driving import drive
 from surefoot.actions.identities import identify
 from surefoot.actions.invocation import Invocation, Sendable
 from surefoot.actions.reporting import DECISION, OUTBOX
-from surefoot.actions.results import Sent
 from surefoot.actions.sending import Sending
 from surefoot.core import limits
 from surefoot.core.errors import Refused
 from surefoot.core.events import Body, facts
-from surefoot.core.operations import IN_EFFECT, Settlement
-from surefoot.core.receipt import Receipt
+from surefoot.core.operations import IN_EFFECT, Settlement, outbox_intent
+from surefoot.core.receipt import Receipt, Sent
 from surefoot.journal.attempt import Attempt, TakenOver, new_id
 from surefoot.journal.reading import Reader
 
@@ -36,7 +35,7 @@ def apply_then_send(
         entries = _entries(desk, items, change)
     except Refused as refusal:
         return apply(change, refusal)
-    with desk.attempt(OUTBOX, {"name": OUTBOX, "intent": f"outbox {change}"}) as attempt:
+    with desk.attempt(OUTBOX, {"name": OUTBOX, "intent": outbox_intent(change)}) as attempt:
         attempt.dispatch(
             {"subject": change, "entries": entries, "keyed": keyed},
             lambda reader: None,
@@ -86,31 +85,51 @@ def observe(attempt: Attempt) -> Settlement:
 
 def on_undo(reader: Reader, change: str) -> tuple[list[Body], list[tuple[str, str]]]:
     """What went out for a change, or may have; and its parked outbox, which the undo drops."""
-    outboxes = reader.operations_with_intent(f"outbox {change}")
+    outboxes = reader.operations_with_intent(outbox_intent(change))
     states = [s for each in outboxes for s in _states(reader, Recorded(reader, each.id).prepared)]
     sent = [state for state in states if state["outcome"] not in ("not-sent", "rejected")]
     return sent, [(each.id, "not-sent") for each in outboxes if each.needs_person]
 
 
+class _Item(Sendable):
+    """One action of an outbox, as the workspace is now. If it is refused, so is its attempt."""
+
+    def __init__(self, action: Sendable, folder: str, change: str, number: int) -> None:
+        self._action = action
+        self._built: Invocation | Refused
+        try:
+            self._built = action._invocation(folder)
+        except Refused as refusal:
+            self._built = refusal
+        # Without a key of its own, an action is sent once for each change, whatever its input.
+        own_key = None if isinstance(self._built, Refused) else self._built.key
+        self.key = str(number) if own_key is None else own_key
+        self.scope = change if own_key is None else None
+
+    def _name(self) -> str:
+        return self._action._name()
+
+    def _invocation(self, folder: str) -> Invocation:
+        if isinstance(self._built, Refused):
+            raise self._built
+        return self._built
+
+
 def _entries(desk: Desk, items: Sequence[Sendable], change: str) -> list[Body]:
     entries = []
-    for number, item in enumerate(items):
-        call, scope = _scoped(item._invocation(desk.folder), change, number)
-        intent = identify(desk.vault, desk.journal.reader, call, scope).intent
+    for number, action in enumerate(items):
+        item = _Item(action, desk.folder, change, number)
+        call = item._invocation(desk.folder)._replace(key=item.key)
+        intent = identify(desk.vault, desk.journal.reader, call, item.scope).intent
         entries.append({"action": item._name(), "intent": intent})
     return entries
 
 
-def _scoped(call: Invocation, change: str, number: int) -> tuple[Invocation, str | None]:
-    """Without a key of its own, an action is sent once for each change, whatever its input."""
-    return (call._replace(key=str(number)), change) if call.key is None else (call, None)
-
-
 def _send(desk: Desk, items: Sequence[Sendable], change: str) -> list[Sent]:
     results: list[Sent] = []
-    for number, item in enumerate(items):
-        call, scope = _scoped(item._invocation(desk.folder), change, number)
-        results.append(drive(Sending(desk, item, key=call.key, scope=scope).steps()))
+    for number, action in enumerate(items):
+        item = _Item(action, desk.folder, change, number)
+        results.append(drive(Sending(desk, item, key=item.key, scope=item.scope).steps()))
         if results[-1].outcome != "done":
             break
     return results
@@ -118,7 +137,7 @@ def _send(desk: Desk, items: Sequence[Sendable], change: str) -> list[Sent]:
 
 def _resume(desk: Desk, items: Sequence[Sendable], change: str) -> list[Sent]:
     reader = desk.journal.reader
-    for parked in reader.operations_with_intent(f"outbox {change}"):
+    for parked in reader.operations_with_intent(outbox_intent(change)):
         prepared = Recorded(reader, parked.id).prepared
         kept = reader.operation(change)
         if (

@@ -1,4 +1,4 @@
-"""How an attempt ended, as its caller sees it."""
+"""Stores an action's result, and recalls it for a replay."""
 
 from typing import Any
 
@@ -6,34 +6,8 @@ from surefoot.actions.capsules import Recorded
 from surefoot.actions.encoding import MISFITS, decode, encode
 from surefoot.core import limits
 from surefoot.core.errors import ResultUnavailable
-from surefoot.core.receipt import Outcome, Receipt
+from surefoot.core.receipt import Sent as Sent
 from surefoot.vault.sealing import Damaged, Vault
-
-
-class Sent:
-    """What became of one attempt at an action."""
-
-    __slots__ = ("error", "outcome", "receipt", "replayed", "result", "warnings")
-
-    def __init__(
-        self,
-        receipt: Receipt,
-        outcome: Outcome,
-        result: Any = None,
-        error: Exception | None = None,
-        replayed: bool = False,
-    ) -> None:
-        self.receipt = receipt
-        self.outcome = outcome
-        self.result = result
-        self.error = error
-        """What a call of the decorated function would have raised."""
-        self.replayed = replayed
-        """True if nothing was sent now, because an earlier attempt was done."""
-        self.warnings: list[str] = []
-
-    def __repr__(self) -> str:
-        return f"<Sent {self.receipt.id} {self.outcome}{' (replayed)' * self.replayed}>"
 
 
 def storable(result: object) -> bytes | None:

@@ -37,6 +37,15 @@ def recipe_intent(recipe: str) -> str:
     return f"recipe {recipe}"
 
 
+def outbox_intent(change: str) -> str:
+    return f"outbox {change}"
+
+
+def is_sequel(call: Body) -> bool:
+    """Whether the T2 of another operation made this call."""
+    return "sequel_of" in call
+
+
 def summarise(events: Sequence[Event]) -> Operation:
     first, last, resolution = events[0], events[-1], resolve(events)
     call = first.body if first.type == "called" else {}

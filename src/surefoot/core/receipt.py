@@ -1,4 +1,4 @@
-"""A receipt as callers see it."""
+"""A receipt, and what became of an action, as callers see them."""
 
 import json
 from collections.abc import Sequence
@@ -58,8 +58,8 @@ class Receipt:
         self._parsed: dict[str, Any] | None = None
         self.replayed = replayed
         """True if this call did nothing, and returned the first result of its key."""
-        self.outbox: Sequence[Any] = ()
-        """A `Sent` for each action of the change's outbox that this call tried."""
+        self.outbox: Sequence[Sent] = ()
+        """One for each action of the change's outbox that this call tried."""
 
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = json.loads(self._line)
@@ -137,3 +137,30 @@ class Receipt:
 
     def __repr__(self) -> str:
         return f"<Receipt {self.id} {self.operation} {self.standing}: {self.reason}>"
+
+
+class Sent:
+    """What became of one attempt at an action."""
+
+    __slots__ = ("error", "outcome", "receipt", "replayed", "result", "warnings")
+
+    def __init__(
+        self,
+        receipt: Receipt,
+        outcome: Outcome,
+        result: Any = None,
+        error: Exception | None = None,
+        replayed: bool = False,
+    ) -> None:
+        self.receipt = receipt
+        self.outcome = outcome
+        self.result = result
+        self.error = error
+        """What a call of the decorated function would have raised."""
+        self.replayed = replayed
+        """True if nothing was sent now, because an earlier attempt was done."""
+        self.warnings: list[str] = []
+
+    def __repr__(self) -> str:
+        replayed = " (replayed)" if self.replayed else ""
+        return f"<Sent {self.receipt.id} {self.outcome}{replayed}>"

@@ -5,8 +5,8 @@ from typing import Any
 
 from mcp import types
 
-from surefoot.actions.results import Sent
 from surefoot.core.errors import ApprovalNeeded, OutcomeUnknown
+from surefoot.core.receipt import Sent
 from surefoot.mcp.results import Result, ask_a_person, failure, text_block
 from surefoot.mcp.tool_call import ToolCall
 from surefoot.mcp.upstream import Reply, field

@@ -15,9 +15,10 @@ from surefoot.actions.desk import Desk
 from surefoot.actions.driving import Steps
 from surefoot.actions.encoding import MISFITS, decode, encode
 from surefoot.actions.invocation import Invocation, Sendable
-from surefoot.actions.results import Sent, storable
+from surefoot.actions.results import storable
 from surefoot.actions.sending import Sending
 from surefoot.core.errors import ApprovalNeeded, OutcomeUnknown, ResultUnavailable
+from surefoot.core.receipt import Sent
 from surefoot.receipts.chain import tagged_hash
 from surefoot.runs.dialects import Answer
 
