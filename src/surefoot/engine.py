@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from surefoot.core.events import Body
-from surefoot.core.operations import Operation, Settlement
+from surefoot.core.operations import Operation, Settlement, outbox_intent
 from surefoot.core.receipt import Receipt
 from surefoot.files.claims import Claims
 from surefoot.files.evidence import CAPTURE, KIND
@@ -67,10 +67,10 @@ class Engine:
 
                 Vault(self.journal, for_writing=True)
             with suppress(OSError):
-                if self.site.confined:  # each worker sweeps before its first change
-                    losses.record(self.journal, losses.dead_owners(self.journal))
-                else:
-                    sweep(self.journal, thorough=False)
+                dead = losses.dead_owners(self.journal)
+                losses.record(self.journal, dead)
+                if not self.site.confined:  # each worker sweeps before its first change
+                    sweep(self.journal, dead, thorough=False)
             writer.swept = True
 
     def perform(
@@ -100,11 +100,12 @@ class Engine:
         return receipts
 
     def close(self) -> None:
+        self.journal.tracer.close()
         self.site.close()
         self.journal.close()
 
     def _sweep(self) -> None:
-        sweep(self.journal, thorough=True)
+        sweep(self.journal, losses.dead_owners(self.journal), thorough=True)
 
     def _settle_abandoned(self) -> list[Receipt]:
         self.get_ready()
@@ -140,7 +141,7 @@ class _Workers:
 
 
 def outbox_of(site: Site, change: str) -> tuple[list[Body], list[tuple[str, str]]]:
-    if not site.journal.reader.operations_with_intent(f"outbox {change}"):
+    if not site.journal.reader.operations_with_intent(outbox_intent(change)):
         return [], []
     from surefoot.actions.outbox import on_undo
 

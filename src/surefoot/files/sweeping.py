@@ -7,11 +7,9 @@ from surefoot.journal.journal import Journal
 from surefoot.receipts.folder import mentions
 
 
-def sweep(journal: Journal, *, thorough: bool) -> None:
+def sweep(journal: Journal, dead: list[str], *, thorough: bool) -> None:
     """Only `thorough` finds files whose owner left no lock behind, as after a power cut."""
     folder, own = journal.owners_folder, journal.writer.owner.id
-    dead = losses.dead_owners(journal)
-    losses.record(journal, dead)
     if not dead and not thorough:
         return
     orphaned: dict[tuple[str, str], bool] = {}
@@ -26,7 +24,7 @@ def sweep(journal: Journal, *, thorough: bool) -> None:
             )
         if orphaned[whose]:
             remove_staged(Place(journal.kept, name))
-    for owner in dead:
+    for owner in dead:  # the file of one that lost a commit is the only evidence of that
         if not losses.lost_by(journal, owner):
             owners.is_alive(folder, owner, bury=True)
 
