@@ -107,7 +107,7 @@ def deny(desk: Desk, id_: str) -> Receipt:
 
 def _require_request(subject: Recorded) -> None:
     if subject.intact().operation.kind != APPROVAL or not subject.operation.open:
-        was = f" It was {subject.operation.result}." * (subject.operation.kind == APPROVAL)
+        was = f" It was {subject.operation.result}." if subject.operation.kind == APPROVAL else ""
         raise Refused("not-awaiting-approval", f"{subject.id} does not await approval.{was}")
 
 

@@ -11,5 +11,6 @@ def observe(attempt: Attempt) -> Settlement:
     prepared = next(facts(attempt.events, "prepared"))
     progress = Progress.of(prepared["identities"]["dispatches"], attempt.notes("dispatch"))
     outcome, how = conclude("died", progress), "was cut off: its process stopped"
-    how += ", or lost its connection" * attempt.journal.is_shared
+    if attempt.journal.is_shared:
+        how += ", or lost its connection"
     return reporting.ended(attempt, prepared, outcome, how, progress, {}, {"recovered": True})

@@ -207,7 +207,7 @@ class CapturedRun:
                 if not entry.is_folder and not holds(entry, entry.before, seen):
                     findings.conflicts[index] = "also has the work of others, which stays"
         if unsaved := [each["path"] for each in self._captured().uncaptured if each["changed"]]:
-            more = " and more" * (len(unsaved) > 1)
+            more = " and more" if len(unsaved) > 1 else ""
             cause.message += f" What was not saved is as it left it: {unsaved[0]}{more}."
         return report.not_kept(entries, findings, cause)
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from surefoot.core.errors import Refused
 from surefoot.core.events import facts
-from surefoot.core.operations import IN_EFFECT
+from surefoot.core.operations import IN_EFFECT, is_sequel
 from surefoot.files.evidence import CAPTURE, KIND, Entry
 from surefoot.files.history import Past
 from surefoot.files.paths import is_under
@@ -109,7 +109,7 @@ def _named(site: Site, id_: str | None, scope: Scope | None) -> Past | None:
 
 def _group(past: Past, scope: Scope | None) -> tuple[str, ...] | None:
     call = past.events[0].body
-    if "sequel_of" in call or any(each.get("sequel") for each in facts(past.events, "prepared")):
+    if is_sequel(call) or any(each.get("sequel") for each in facts(past.events, "prepared")):
         return _PAIR, call.get("sequel_of", past.id)
     about = call.get("details", {})
     if scope in (None, "operation") or "turn" not in about:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from surefoot.core.events import Body, facts
-from surefoot.core.operations import Operation
+from surefoot.core.operations import Operation, is_sequel
 from surefoot.files.evidence import CAPTURE, KIND, Entry, entries_of
 from surefoot.files.tree import parent_of
 from surefoot.journal.lifecycle import Blocked
@@ -71,7 +71,7 @@ class Claims:
         events = [] if claim else reader.history(operation.id)
         call = next(facts(events, "called"), {})
         # A sequel takes its paths over from the operation before it, with no gap.
-        if "sequel_of" in call or any(event.type == "prepared" for event in events):
+        if is_sequel(call) or any(event.type == "prepared" for event in events):
             claim = claim_of(call, entries_of(events))
             self.remember(operation.id, claim)
         elif claim is None and operation.state == "corrupt":

@@ -77,7 +77,8 @@ class Reversal:
     def explain(self, advice: str) -> str:
         shown = sorted(self.overlaps)[:_SHOWN_PATHS]
         private = git.private_among(self._site.root, shown)
-        more = f" and {len(self.overlaps) - len(shown):,} more" * (len(self.overlaps) > len(shown))
+        left_out = len(self.overlaps) - len(shown)
+        more = f" and {left_out:,} more" if left_out else ""
         texts = [
             f"\n{p}:\n{_marked_lines(self.overlaps[p])}"
             for p in shown
@@ -141,9 +142,12 @@ def _marked_lines(text: bytes) -> str:
     lines, inside = [], False
     for line in text.decode(errors="replace").splitlines():
         inside |= line.startswith("<<<<<<< ")
-        lines += [line[:200]] * inside
+        if inside:
+            lines.append(line[:200])
         inside &= not line.startswith(">>>>>>> ")
-    return "\n".join(lines[:_SHOWN_LINES] + ["..."] * (len(lines) > _SHOWN_LINES))
+    if len(lines) > _SHOWN_LINES:
+        lines[_SHOWN_LINES:] = ["..."]
+    return "\n".join(lines)
 
 
 def _content(version: Version | None) -> tuple[str, str] | None:

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from surefoot.commands.recording import CommandKind, command_records, run_recorded
 from surefoot.core.errors import Refused, SurefootError
 from surefoot.core.events import Body, decode, facts
-from surefoot.core.operations import Settlement
+from surefoot.core.operations import Settlement, is_sequel
 from surefoot.core.receipt import Receipt
 from surefoot.files import decisions
 from surefoot.files.claims import Claims
@@ -66,7 +66,7 @@ class FileTransaction:
                 self._run("build", self._commands.build)
                 self._run("check", self._commands.checks)
                 landing.confirm()
-            if "sequel_of" not in self._attempt.call:
+            if not is_sequel(self._attempt.call):
                 self._site.check_cancelled()
             landing.clean_up(kept=True)
         return self._report().kept(self._entries, landing.findings)
@@ -135,7 +135,7 @@ class FileTransaction:
     def _with_retry(self, settlement: Settlement, cause: SurefootError) -> Settlement:
         """A sequel that was cut off is called again, since nobody else would ask for it."""
         call = self._attempt.call
-        if "sequel_of" not in call or settlement.decision == "parked":
+        if not is_sequel(call) or settlement.decision == "parked":
             return settlement
         if tuple(call["root"]) != self._site.identity or not self._site.may_write_for(call):
             return settlement
@@ -235,5 +235,6 @@ class FileTransaction:
                 with suppress(OSError):
                     if not fault_in(path, self._site.state_inside):
                         found = digest_at(*self._store.tree.parent(path))
-                moved += [path] * (found != digest)
+                if found != digest:
+                    moved.append(path)
         return moved

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from surefoot.core.errors import Refused
 from surefoot.core.events import Body, facts
+from surefoot.core.operations import is_sequel
 from surefoot.core.receipt import Receipt
 from surefoot.files import git
 from surefoot.files.choosing import Chosen, Scope, choose
@@ -109,7 +110,7 @@ def _take_back(reversal: Reversal, chosen: list[Chosen], within: list[str], mark
         advice = "" if chosen[0].past.operation.open else _ADVICE  # a rollback takes no options
         raise Refused("changed-since", reversal.explain(advice), min(reversal.overlaps))
     uncaptured = {each["path"]: each for past, _ in chosen for each in past.unsaved()}
-    named = [each.past.id for each in chosen if "sequel_of" not in each.past.events[0].body] or ids
+    named = [each.past.id for each in chosen if not is_sequel(each.past.events[0].body)] or ids
     details: Body = {
         "undoes": named[0],
         "undone": ids,
@@ -119,7 +120,8 @@ def _take_back(reversal: Reversal, chosen: list[Chosen], within: list[str], mark
     for past, _ in chosen:
         with closing(past):
             details["kept"] += past.strays()
-    reason = f"Undid {named[0]}{f' and {len(named) - 1} more' * (len(named) > 1)}."
+    more = f" and {len(named) - 1} more" if len(named) > 1 else ""
+    reason = f"Undid {named[0]}{more}."
     if uncaptured:
         reason += " What was not saved is left as it is."
     if any(each.past.events[0].body.get("details", {}).get("late") for each in chosen):

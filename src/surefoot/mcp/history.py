@@ -80,7 +80,8 @@ def _described(change: PastChange) -> str:
     lines = [f"{receipt.id} {receipt.finished_at} {receipt.operation}: {receipt.reason}"]
     for path, entry in islice(change.entries.items(), _FILES_SHOWN):
         verb = "removed" if entry.after is None else "changed" if entry.before else "created"
-        lines.append(f"  {verb if entry.changes else 'unchanged'} {path}{'/' * entry.is_folder}")
+        name = f"{path}/" if entry.is_folder else path
+        lines.append(f"  {verb if entry.changes else 'unchanged'} {name}")
     if len(change.entries) > _FILES_SHOWN:
         lines.append(f"  and {len(change.entries) - _FILES_SHOWN:,} more")
     return "\n".join(lines)

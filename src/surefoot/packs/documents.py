@@ -145,7 +145,7 @@ def _in_words(error: str) -> str:
     field = place.rstrip("`").lstrip(".")
     if key := re.fullmatch(r"(?s)Object (missing required|contains unknown) field `(.*)`", fault):
         verdict = "is missing" if key[1] == "missing required" else "is not a field of the format"
-        return f"`{field}{'.' * bool(field)}{key[2][:200]}` {verdict}"
+        return f"`{field}{'.' if field else ''}{key[2][:200]}` {verdict}"
     meaning = {**_MEANINGS, "Expected `array` of length >= 1": "must not be empty"}.get(fault)
     if meaning:
         return f"`{field}` {meaning}" if field else meaning

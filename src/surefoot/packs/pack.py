@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -25,7 +25,6 @@ MANIFEST = "citadel.pack.json"
 DEFINITION_BYTES = 4 * limits.MIB  # of a manifest or a workflow
 
 Runtime = Literal["claude-code", "codex"]
-RUNTIMES: tuple[str, ...] = get_args(Runtime)
 Capability = Literal[
     "workspace",
     "git",

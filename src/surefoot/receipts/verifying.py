@@ -69,8 +69,9 @@ def verify(log: Log, visit: Visit | None = None) -> Verification:
 def require_intact(log: Log, visit: Visit, purpose: str) -> None:
     verdict = verify(log, visit)
     if not verdict.ok:
-        advice = "Remove that fragment from a copy, and use the copy." * (verdict.kind == "torn")
-        message = f"A broken chain is not {purpose}. {verdict.describe()}. {advice}".rstrip()
+        message = f"A broken chain is not {purpose}. {verdict.describe()}."
+        if verdict.kind == "torn":
+            message += " Remove that fragment from a copy, and use the copy."
         raise Refused("broken-chain", message, verdict.file)
 
 

@@ -148,7 +148,7 @@ class SyncRequest(Request):
             for verdict, name in _REPORTED.items()
             if verdict in result.verdicts
         }
-        plural = "s" * (len(result.records) != 1)
+        plural = "" if len(result.records) == 1 else "s"
         reason = f"Synced {self._recipe}, which owns {len(result.records):,} output{plural}."
         for name, sentence in _SENTENCES.items():
             reason += f" {sentence}: {len(details[name]):,}." if name in details else ""

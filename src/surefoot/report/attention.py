@@ -50,7 +50,7 @@ def _advice(operation: Operation) -> tuple[str, _Steps]:
     if operation.name == "outbox":
         return "An outbox stopped short", _OUTBOX
     files = operation.files
-    more = f" and {len(files) - _NAMED_FILES:,} more" * (len(files) > _NAMED_FILES)
+    more = f" and {len(files) - _NAMED_FILES:,} more" if len(files) > _NAMED_FILES else ""
     return f"A change to {', '.join(files[:_NAMED_FILES]) or 'files'}{more} is parked", _FILES
 
 

@@ -78,9 +78,12 @@ def _diff(entry: Entry, content: Content, secrets: Collection[str], most: int) -
         for line in header.split("\n")
         if line.startswith(("old mode", "new mode"))
     ]
-    notes += ["It is binary."] * ("\nBinary files " in header)
-    notes += [f"{more:,} more lines are left out."] * bool(more)
-    notes += ["Long lines are cut."] * is_wide
+    if "\nBinary files " in header:
+        notes.append("It is binary.")
+    if more:
+        notes.append(f"{more:,} more lines are left out.")
+    if is_wide:
+        notes.append("Long lines are cut.")
     return {
         "diff": "\n".join(lines),
         "lines": len(lines),

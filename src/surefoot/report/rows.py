@@ -86,7 +86,8 @@ def _title(fields: Body, reason: str) -> str:
     if not files or fields["operation"] in ("undo", "resolve"):
         return sentence.removesuffix(".")
     title = ", ".join(files[:_NAMED_FILES])
-    title += f" and {len(files) - _NAMED_FILES:,} more" * (len(files) > _NAMED_FILES)
+    if len(files) > _NAMED_FILES:
+        title += f" and {len(files) - _NAMED_FILES:,} more"
     if fields["recipe_key"]:
         title = f"{fields['recipe_key']}: {title}"
     return title if fields["standing"] == "alive" else f"{title} · {sentence.removesuffix('.')}"

@@ -128,7 +128,7 @@ class _Push(NamedTuple):
     def _git_push(self, remote: str, mode: str) -> Finished:
         ref, commit, force = self.update
         only_this = ("--no-follow-tags", "--recurse-submodules=no")
-        refspec = f"{'+' * force}{commit or ''}:{ref}"
+        refspec = f"{'+' if force else ''}{commit or ''}:{ref}"
         argv = ["git", "push", "--porcelain", *only_this, mode, "--", remote, refspec]
         return processes.run(argv, self.folder, self.timeout, _UNATTENDED)
 

@@ -16,7 +16,7 @@ def several_matches(
     path: str, what: str, data: bytes, offsets: Iterable[int], advice: str
 ) -> Refused:
     lines = [str(line_number(data, offset)) for offset in islice(offsets, _LISTED + 1)]
-    listed = ", ".join(lines[:_LISTED]) + " and more" * (len(lines) > _LISTED)
+    listed = ", ".join(lines[:_LISTED]) + (" and more" if len(lines) > _LISTED else "")
     message = f"{path}: {what} matches in several places, at lines {listed}. {advice}"
     return Refused("several-matches", message, path)
 

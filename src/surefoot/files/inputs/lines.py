@@ -39,7 +39,7 @@ def ending_near(data: bytes, offset: int) -> bytes:
 
 def shown(line: bytes) -> str:
     """Quoted for a message, with tabs and control characters visible."""
-    return repr(line[:160].decode(errors="replace")) + "..." * (len(line) > 160)
+    return repr(line[:160].decode(errors="replace")) + ("..." if len(line) > 160 else "")
 
 
 def malformed(data: bytes, offset: int, problem: str, path: str | None = None) -> Refused:

@@ -6,20 +6,10 @@ from graphlib import TopologicalSorter
 from typing import Literal, NamedTuple
 
 from surefoot.core.events import Body
-from surefoot.packs.pack import Step
+from surefoot.packs.pack import Step, StoppingCondition
 from surefoot.packs.running.terms import Budgets
 
-Condition = Literal[
-    "verified",
-    "failed",
-    "blocked",
-    "unknown",
-    "needs-human-review",
-    "budget-exhausted",
-    "attempt-limit",
-    "unsafe-to-continue",
-    "interrupted",  # no stopping condition of a pack's: the run is not over
-]
+Condition = StoppingCondition | Literal["interrupted"]  # an interrupted run is not over
 WAITING = ("interrupted", "needs-human-review", "unknown", "budget-exhausted")
 CUT_SHORT = ("interrupted", "cancelled")
 _AT_ONCE: dict[str, Condition] = {
