@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 import tempfile
@@ -57,6 +58,7 @@ def postgres():
 
     if not postgres.programs():
         pytest.skip("needs PostgreSQL's server programs")
+    importlib.import_module("surefoot.journal.postgres.migrating")  # once, for all forked processes
     with postgres.running_server() as server:
         yield server
 

@@ -2,12 +2,14 @@
 
 import argparse
 import gc
+import multiprocessing
 import os
 import sys
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from fnmatch import fnmatch
+from itertools import cycle, islice
 
 from harness import disks
 from harness.campaigns import Tally
@@ -19,11 +21,16 @@ def timed(job, every):
     return job, job.run(Tally(every)), time.monotonic() - started
 
 
+def keep_to(processors):
+    """A tracer and its processes take turns, which is much cheaper on one processor."""
+    os.sched_setaffinity(0, {processors.get()})
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/faults", description=__doc__)
     parser.add_argument("patterns", nargs="*", metavar="CAMPAIGN/SCENARIO/VARIANT", default=["*"])
     parser.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth step")
-    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    parser.add_argument("--workers", type=int, default=2 * len(os.sched_getaffinity(0)))
     parser.add_argument("--first", action="store_true", help="stop at the first failure")
     options = parser.parse_args()
     os.umask(0o022)
@@ -38,7 +45,11 @@ def main():
     if options.first:
         return not all(job.run(Tally(options.every, stop_at_failure=True)) for job in jobs)
     totals = defaultdict(Counter)
-    with ProcessPoolExecutor(options.workers) as pool:
+    forking = multiprocessing.get_context("fork")
+    processors = forking.SimpleQueue()
+    for processor in islice(cycle(os.sched_getaffinity(0)), options.workers):
+        processors.put(processor)
+    with ProcessPoolExecutor(options.workers, forking, keep_to, (processors,)) as pool:
         for done in as_completed([pool.submit(timed, job, options.every) for job in jobs]):
             job, tally, seconds = done.result()
             totals[job.campaign] += tally.outcomes + Counter(FAILED=len(tally.failures))

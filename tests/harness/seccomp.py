@@ -51,7 +51,7 @@ _NAMES = {row[_COLUMN]: name for name, row in _CALLS.items() if row[_COLUMN] is 
 WRITES = frozenset(_CALLS.keys() - {"read", "pread", "fcntl", "flock"})
 _NEW_LISTENER, _UNDISTURBED_BY_SIGNALS = 8, 32
 _NOTICE = struct.Struct("=QIIiIQ6Q")
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CURRENT_FOLDER = -100
 NETWORK = "network"  # the path of every TCP socket
 
@@ -68,6 +68,7 @@ def install(names=None):
     _libc.prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # no new privileges
     for flags in (_NEW_LISTENER | _UNDISTURBED_BY_SIGNALS, _NEW_LISTENER):
         if (listener := _libc.syscall(_SECCOMP, 1, flags, header)) >= 0:
+            _libc.ioctl(listener, _SET_FLAGS, 1)  # from Linux 6.6: hand the processor straight over
             return listener
     raise OSError(ctypes.get_errno(), "seccomp user notification needs Linux 5.5")
 

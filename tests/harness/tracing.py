@@ -32,9 +32,9 @@ _USED_FOR = {"exchange": "renameat2", "lease": "fcntl", "tmpfile": "openat"}
 _RENAMES = ("rename", "renameat", "renameat2", "linkat")
 
 # Loaded once, so that each process starts in a millisecond, also as a user who cannot read them.
-_SLOW_TO_LOAD = ("surefoot.__main__", "surefoot.mcp", "surefoot.integrations")
+_SLOW_TO_LOAD = ("__main__", "mcp", "integrations", "journal.postgres.")
 for _module in pkgutil.walk_packages(surefoot.__path__, "surefoot."):
-    if not _module.name.startswith(_SLOW_TO_LOAD):
+    if not _module.name.removeprefix("surefoot.").startswith(_SLOW_TO_LOAD):
         importlib.import_module(_module.name)
 importlib.import_module("msgspec")
 importlib.import_module("encodings.utf_8_sig")
