@@ -14,6 +14,7 @@ from importlib import import_module
 from itertools import takewhile
 
 import pytest
+from integrations.test_temporal import address  # noqa: F401 (a fixture, for that page)
 from manual import markdown
 from manual.markdown import CHECKOUT, PAGES, examples
 from manual.pages import NOT_RUN, SET_UPS

@@ -348,6 +348,37 @@ workspace, url, body = surefoot.Workspace("."), f"http://127.0.0.1:{server.serve
     assert reader.through("surefoot.Http").startswith("200 ")
 
 
+@set_up("docs/temporal.md")
+def temporal(reader, request):
+    reader.python(f"address = {request.getfixturevalue('address')!r}\n{PROVIDER}")
+    reader.python("""
+from temporalio.client import Client
+
+async def charge_card(order, cents):
+    provider.calls.append("charge")
+    return "ch_1"
+
+client, provider.charge = await Client.connect(address), charge_card
+find_charge = lambda order, cents: False
+""")
+    reader.through("SurefootInterceptor")
+    reader.python("""
+from datetime import timedelta
+from temporalio import workflow
+
+@workflow.defn(sandboxed=False)
+class Twice:
+    @workflow.run
+    async def run(self) -> list[str]:
+        terms = dict(task_queue="billing", schedule_to_close_timeout=timedelta(seconds=30))
+        return [await workflow.execute_activity(charge, args=["o", 5], **terms) for _ in range(2)]
+
+async with worker, Worker(client, task_queue="orders", workflows=[Twice]):
+    ids = await client.execute_workflow(Twice.run, id="twice", task_queue="orders")
+assert (ids, provider.calls) == (["ch_1", "ch_1"], ["charge"])
+""")
+
+
 @set_up("docs/undo.md")
 def undo(reader, request):
     reader.settings(block("docs/undo.md", "toml"))
