@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from surefoot.core import limits
 from surefoot.core.errors import Refused
-from surefoot.core.receipt import Receipt
+from surefoot.core.receipt import Receipt, Sent
 from surefoot.engine import Engine, outbox_of
 from surefoot.files import evidence
 from surefoot.files.applying import ApplyRequest, Source
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from surefoot.actions.desk import Desk
     from surefoot.actions.driving import Steps
     from surefoot.actions.invocation import Credential, Sendable
-    from surefoot.actions.results import Sent
     from surefoot.audit import ReceiptChain
     from surefoot.capture.turns import Turn
     from surefoot.core.views import Operation

@@ -132,6 +132,30 @@ def test_the_journal_and_the_key_are_durable_before_anything_depends_on_them(pro
         assert flushed_before(run, commit)[0] == str(home)
 
 
+def test_a_report_is_flushed_before_it_replaces_the_last(project):
+    with project.traced("report", "-o", "page.html") as run:
+        (staged,) = flushed_before(run, swap_of("page.html"))
+    assert os.path.dirname(staged) == str(project.root)
+
+
+def test_a_signing_key_is_flushed_with_its_folder(project):
+    with Traced(project.root, "pack", "keygen", "acme.key") as run:
+        flushed = [call.paths[0] for call in run if call.flushes]
+    assert [*map(os.path.dirname, flushed[:1]), flushed[-1]] == [str(project.root)] * 2
+
+
+def test_a_migrated_journal_is_durably_out_of_the_way(project, shared, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delenv("SUREFOOT_JOURNAL")
+        project.apply(write("a", ""))
+    with project.traced("migrate") as run:
+        run.until(swap_of("journal.db.migrated"))
+        assert next(call for call in run if call.changes_state)[:2] == (
+            "fsync",
+            (str(project.state),),
+        )
+
+
 def test_what_a_run_wrote_is_flushed_before_it_is_recorded(project, home):
     project.lay({"d/old": ""})
     with project.traced("run", "--", "sh", "-c", "echo new > d/a; mkdir e") as run:

@@ -73,21 +73,16 @@ class ActionTrial:
         if self._had:
             server.rewind(self._had.stat().st_size)
         arrived = server.effects()
-        recovery = bench.run("recover")
-        assert recovery.code in (0, 4) and "receipts" in recovery.json, recovery
-        receipts = checking.read_receipts(bench)
+        receipts, left = checking.recover(bench, results, "unknown")
         attempts = [each for each in receipts if each["operation"] == "action"]
         assert len(attempts) <= 1, f"one attempt, {len(attempts)} receipts"
         outcome = attempts[0]["outcome"] if attempts else "not-sent"
-        for result in (*results, recovery):
-            for receipt in checking.acknowledged(result):
-                assert receipt in receipts, "an acknowledged receipt is lost"
-                assert result.code == _EXIT_CODES[outcome], f"{outcome}, but exit {result.code}"
+        for result in filter(checking.acknowledged, results):
+            assert result.code == _EXIT_CODES[outcome], f"{outcome}, but exit {result.code}"
         # A git remote rejects a pack that a failed write has cut short.
         allowed = {"done": [1], "not-sent": [0], "rejected": [0], "unknown": [0, 1]}[outcome]
         assert arrived in allowed, f"{outcome}, but the server has {arrived}"
-        left = [operation["phase"] for operation in recovery.json["operations"]]
-        assert left == ["unknown"] * (outcome == "unknown"), f"{outcome}, but {left} is left"
+        assert len(left) == (outcome == "unknown"), f"{outcome}, but {left} is left"
 
         server.reply = "send"
         stays_unknown = outcome == "unknown" and not (arrived and self.scenario.observable)

@@ -57,7 +57,7 @@ def acknowledged(result):
     return document.get("receipts", [document])
 
 
-def recover(bench, results):
+def recover(bench, results, phase="parked"):
     """One recovery. Returns all receipts, and the operations that are left for a person."""
     recovery = bench.run("recover")
     assert recovery.code in (0, 4) and "receipts" in recovery.json, recovery
@@ -66,7 +66,8 @@ def recover(bench, results):
         for receipt in acknowledged(result):
             assert receipt in receipts, f"the acknowledged {receipt['operation']} is lost"
     left = recovery.json["operations"]
-    assert {operation["phase"] for operation in left} <= {"parked"}, left
+    assert recovery.code == (4 if left else 0), f"exit {recovery.code}, with {left} left"
+    assert {operation["phase"] for operation in left} <= {phase}, left
     return receipts, left
 
 

@@ -6,7 +6,6 @@ from surefoot.actions.capsules import Recorded
 from surefoot.actions.encoding import MISFITS, decode, encode
 from surefoot.core import limits
 from surefoot.core.errors import ResultUnavailable
-from surefoot.core.receipt import Sent as Sent
 from surefoot.vault.sealing import Damaged, Vault
 
 

@@ -13,7 +13,7 @@ from surefoot.actions.driving import Invoke, NeverCalled, Steps
 from surefoot.actions.identities import Identified, identify
 from surefoot.actions.invocation import Invocation, Sendable
 from surefoot.actions.reporting import ACTION
-from surefoot.actions.results import Sent, recall, storable
+from surefoot.actions.results import recall, storable
 from surefoot.actions.running import CurrentAction, is_within
 from surefoot.core import limits
 from surefoot.core.errors import (
@@ -28,7 +28,7 @@ from surefoot.core.errors import (
 )
 from surefoot.core.events import Body
 from surefoot.core.outcomes import Ending, Progress, conclude
-from surefoot.core.receipt import Outcome
+from surefoot.core.receipt import Outcome, Sent
 from surefoot.journal.attempt import Attempt, TakenOver
 from surefoot.journal.database import JournalFailure
 from surefoot.journal.lifecycle import Blocked

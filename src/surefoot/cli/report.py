@@ -46,7 +46,7 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     if terminal.as_json:
         terminal.document(asdict(written))
         return codes.DONE
-    plural = "s" * (written.operations != 1)
+    plural = "" if written.operations == 1 else "s"
     terminal.say(f"Wrote {written.operations:,} operation{plural} to {inline(written.file)}")
     if not written.chain_ok:
         terminal.say(terminal.paint("red", "The chain of receipts is broken."))

@@ -58,7 +58,8 @@ _CLAUDE_CODE = Agent(
         *("ListMcpResourcesTool", "ReadMcpResourceTool"),
     ),
     project_variable="CLAUDE_PROJECT_DIR",
-    next_step="Keep Claude Code up to date: before 2.1.101 it skips settings with these hooks.",
+    next_step="Restart any session that is open. Claude Code must be 2.1.101 or later: before "
+    "that, it skips settings with these hooks.",
 )
 _CODEX = Agent(
     "codex",

@@ -16,7 +16,6 @@ from surefoot.actions import registry
 from surefoot.actions.declaring import Declared, Terms, check_name
 from surefoot.actions.encoding import encode, encode_input
 from surefoot.actions.invocation import Credential, Invocation, Sendable
-from surefoot.actions.results import Sent
 from surefoot.core import limits
 from surefoot.core.errors import (
     ApprovalNeeded,
@@ -26,6 +25,7 @@ from surefoot.core.errors import (
     Rejected,
     SurefootError,
 )
+from surefoot.core.receipt import Sent
 from surefoot.receipts.chain import tagged_hash
 from surefoot.workspace import Workspace
 

@@ -106,6 +106,11 @@ class Journal:
         return self._writer
 
     @property
+    def has_written(self) -> bool:
+        """Until it has, asking for `writer` or `was_removed` creates the state folder."""
+        return self._writer is not None
+
+    @property
     def kept(self) -> int:
         return self.writer.kept
 

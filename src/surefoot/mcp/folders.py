@@ -45,8 +45,7 @@ class Folders:
         """A server may outlive a `git clean` of its state, or a fresh clone in a folder's place."""
         for folder, workspace in list(self.workspaces.items()):
             site = workspace._open_site()
-            # Asking a journal that has not written yet would create it.
-            removed = site.journal._writer is not None and site.journal.was_removed()
+            removed = site.journal.has_written and site.journal.was_removed()
             if (removed or not site.is_root(site.root)) and os.path.isdir(folder):
                 self.workspaces[folder] = self._open(folder)
                 workspace.close()

@@ -164,12 +164,16 @@ def _print(terminal: Terminal, workspace: Workspace, receipt: Receipt) -> None:
 
     heading = f"{found['conversation']}  {found['pack']} {found['version']}"
     colour = "green" if condition == "verified" else "red"
-    heading += "  resumed" * found["resumed"]
+    if found["resumed"]:
+        heading += "  resumed"
     terminal.say(f"{terminal.paint(colour, condition)}  {terminal.paint('dim', inline(heading))}")
     for step in found["steps"]:
         tries, last = len(step["receipts"]), "".join(step["receipts"][-1:])
-        what = f"step {step['id']}" + f", run {tries} times" * (tries > 1)
-        what += ", earlier" * (step["earlier"] == tries > 0)
+        what = f"step {step['id']}"
+        if tries > 1:
+            what += f", run {tries} times"
+        if tries and step["earlier"] == tries:
+            what += ", earlier"
         if step["finished"]:
             say("finished", "green", what)
         else:
@@ -181,7 +185,7 @@ def _print(terminal: Terminal, workspace: Workspace, receipt: Receipt) -> None:
                 colour = "green" if each["outcome"] == "done" else "yellow"
                 say(each["outcome"], colour, f"  {each['action']} {each['receipt']}")
     for each in found["verifications"]:
-        what = f"verification {each['id']}" + " (optional)" * (not each["required"])
+        what = f"verification {each['id']}" + ("" if each["required"] else " (optional)")
         say(
             each["status"],
             _COLOURS[each["status"]],
