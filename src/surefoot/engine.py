@@ -62,16 +62,20 @@ class Engine:
         self.site.require_open()
         writer = self.journal.writer
         if not writer.swept:
-            if self.journal.is_shared:  # so that a wrong key is refused before any effect at all
-                from surefoot.vault.sealing import Vault
-
-                Vault(self.journal, for_writing=True)
+            self.require_shared_key()
             with suppress(OSError):
                 dead = losses.dead_owners(self.journal)
                 losses.record(self.journal, dead)
                 if not self.site.confined:  # each worker sweeps before its first change
                     sweep(self.journal, dead, thorough=False)
             writer.swept = True
+
+    def require_shared_key(self) -> None:
+        """So that in a fleet, a wrong key is refused before any effect at all."""
+        if self.journal.is_shared and self.journal.exists():
+            from surefoot.vault.sealing import Vault
+
+            Vault(self.journal, for_writing=True)
 
     def perform(
         self, kind: str, call: Body, request: object, wait: float, id_: str | None = None
@@ -86,6 +90,7 @@ class Engine:
     def recover(self) -> list[Receipt]:
         if not self.journal.exists():
             return []
+        self.require_shared_key()
         publisher = self.journal.writer.publisher
         losses.record(self.journal, losses.dead_owners(self.journal))
         receipts = self.lifecycle.recover()

@@ -433,6 +433,8 @@ class Workspace:
         """Try the file system and check all state. `rebuild` makes the views anew first."""
         from surefoot.files.examining import examine
 
+        if rebuild:
+            self._engine.require_shared_key()
         return examine(self._open_site(), rebuild)
 
     @property

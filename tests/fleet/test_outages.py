@@ -4,10 +4,12 @@ import itertools
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psycopg
 import pytest
-from harness.tracing import Traced
+from harness.tracing import Traced, swap_of
 from project import wait_for
 
 import surefoot
@@ -16,8 +18,8 @@ from surefoot.journal.postgres import database
 pytestmark = pytest.mark.filterwarnings("ignore::surefoot.SurefootWarning")
 
 
-def charging(workspace, send):
-    @workspace.action("charge", key="order")
+def charging(workspace, send, **terms):
+    @workspace.action("charge", key="order", **terms)
     def charge(order: str) -> str:
         return send(order)
 
@@ -65,14 +67,14 @@ def test_nothing_is_sent_while_a_t1_cannot_be_read_back(
     at_commit(relay, 1, "mute", then=lambda: setattr(relay, "is_down", True))
     with pytest.raises(surefoot.Unsettled):
         charge("a")
-    assert refusal_while_down(charge) == "journal-failed" and provider.effects == ["first"]
+    assert refusal_of(charge) == "journal-failed" and provider.effects == ["first"]
     relay.is_down = False
     with pytest.raises(surefoot.OutcomeUnknown):
         charge("a")
     assert charge("b") == "id-2"
 
 
-def refusal_while_down(charge):
+def refusal_of(charge):
     with pytest.raises(surefoot.Refused) as refused:
         charge("b")
     return refused.value.code
@@ -117,6 +119,75 @@ def test_a_late_failure_opens_the_fence_only_if_it_is_certain(
     assert other.phases() == left
 
 
+@pytest.mark.parametrize("by", ["repeat", "person"])
+def test_a_late_doubt_does_not_reopen_what_is_done(relayed, relay, other, by):
+    keys = []
+
+    def send(order):
+        keys.append(surefoot.current_action().idempotency_key)
+        return "paid"
+
+    with other.open() as elsewhere, ThreadPoolExecutor(1) as pool:
+        repeat = charging(elsewhere, send, idempotent_for=3600)
+
+        def time_out(order):
+            send(order)
+            id_ = cut_off(relay, other)
+            if by == "person":
+                elsewhere.resolve(id_, "done", why="seen", result="paid")
+            assert pool.submit(repeat, order).result() == "paid"
+            raise TimeoutError
+
+        with pytest.raises(surefoot.OutcomeUnknown, match="since been done"):
+            charging(relayed, time_out, idempotent_for=3600)("a")
+        assert (repeat("a"), elsewhere.status()) == ("paid", [])
+    assert keys == keys[:1] * (2 if by == "repeat" else 1)
+
+
+@pytest.mark.parametrize("error", [None, TimeoutError])
+def test_a_late_report_has_its_targets_and_dispatches(relayed, relay, other, error):
+    @relayed.action("one", dispatches=["create"])
+    def one() -> str:
+        with surefoot.current_action().dispatch("create"):
+            cut_off(relay, other)
+            surefoot.current_action().record_target("ch_1")
+        if error:
+            raise error
+        return "made"
+
+    sent = relayed.send(surefoot.Call(one))
+    assert sent.receipt.metadata["late_for"] and sent.receipt.metadata["dispatches"]["accepted"]
+    with other.open() as elsewhere:
+        if error:
+            (held,) = elsewhere.status()
+            assert elsewhere.reveal(held.id)["targets"] == {"create": "ch_1"}
+        else:
+            assert (one(), elsewhere.status()) == ("made", [])
+        assert elsewhere.doctor().ok
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_an_outbox_that_is_cut_off_before_its_change_is_not_lost(
+    project, relay, other, provider, dies
+):
+    def work():
+        with surefoot.Workspace(".") as workspace:
+            outbox = [surefoot.Call(charging(workspace, provider.do), "a")]
+            workspace.apply([surefoot.Write("f", "1")], outbox=outbox)
+
+    with Traced(project.root, work, environment={"SUREFOOT_JOURNAL": relay.url}) as worker:
+        worker.until(lambda call: call.needs == "tmpfile" and other.phases() == ["running"])
+        relay.cut()
+        wait_for(other.recover)
+        assert other.phases() == ["parked"]
+        worker.until(swap_of("f"))
+        if not dies:
+            assert worker.finish().code == 0
+    project.recover()
+    assert project.tree() == {"f": "1"}
+    assert (other.phases(), provider.effects) == ((["parked"], []) if dies else ([], ["a"]))
+
+
 def test_an_owner_that_was_cut_off_starts_no_further_dispatch(relayed, relay, other, provider):
     @relayed.action("two", dispatches=["first", "second"])
     def two() -> None:
@@ -156,6 +227,39 @@ def test_an_outcome_waits_for_the_database_to_come_back(ws, fleet, provider):
     assert [each.outcome for each in ws.log()] == ["done"]
 
 
+def test_an_outcome_waits_for_a_standby_to_be_promoted(ws, fleet, provider):
+    def promote():
+        with psycopg.connect(fleet.url, autocommit=True) as admin:
+            admin.execute("SELECT pg_promote()")
+
+    promotion = threading.Timer(0.3, promote)
+
+    def send(order):
+        fleet.crash()
+        Path(fleet.data, "standby.signal").touch()
+        fleet.start()
+        promotion.start()
+        return provider.do(order)
+
+    try:
+        assert charging(ws, send)("a") == "id-1"
+    finally:
+        promotion.join()
+
+
+@pytest.mark.parametrize(
+    ("change", "code"), [("format = 2", "newer-format"), ("id = 'other'", "journal-elsewhere")]
+)
+def test_a_running_worker_stops_if_its_journal_is_upgraded_or_replaced(
+    ws, fleet, provider, change, code
+):
+    charge = charging(ws, provider.do)
+    charge("a")
+    with psycopg.connect(fleet.url, autocommit=True) as admin:
+        admin.execute(f"UPDATE surefoot_{os.environ['SUREFOOT_NAMESPACE']}.journal SET {change}")
+    assert (refusal_of(charge), provider.effects) == (code, ["a"])
+
+
 def test_a_worker_suspended_in_a_commit_holds_others_up_only_briefly(project, other, provider):
     def work():
         database._IDLE_SECONDS = 0.2
@@ -177,13 +281,12 @@ def test_a_worker_suspended_in_a_commit_holds_others_up_only_briefly(project, ot
         assert worker.finish().code == 0 and provider.effects == ["first", "a"]
 
 
-def test_a_database_that_went_back_stops_those_who_saw_more(relayed, relay, fleet, provider):
-    charge, name = charging(relayed, provider.do), f"surefoot_{os.environ['SUREFOOT_NAMESPACE']}"
+def test_a_database_that_went_back_stops_those_who_saw_more(ws, fleet, provider):
+    charge, name = charging(ws, provider.do), f"surefoot_{os.environ['SUREFOOT_NAMESPACE']}"
     charge("a")
     with psycopg.connect(fleet.url, autocommit=True) as admin:
         admin.execute("SET session_replication_role = replica")
         admin.execute(f"DELETE FROM {name}.events; DELETE FROM {name}.operations")
-    relay.cut()
     with pytest.raises(surefoot.CorruptState, match="lost a commit"):
         charge("a")
     assert provider.effects == ["a"]

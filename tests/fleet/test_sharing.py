@@ -123,6 +123,33 @@ def test_a_wrong_or_missing_key_is_refused_before_any_effect(project, other, pro
     assert (provider.effects, other.tree()) == ([], {})
 
 
+def test_a_wrong_key_recovers_and_rebuilds_nothing(project, monkeypatch):
+    project.lay({"a": "1", "b": "1"})
+    project.crash(edit("a", "1", "2"), edit("b", "1", "2"), before="b")
+    monkeypatch.setenv("SUREFOOT_KEY", "0" * 64)
+    with project.open() as workspace:
+        assert refusal(workspace.recover) == "wrong-key"
+        assert refusal(lambda: workspace.doctor(rebuild=True)) == "wrong-key"
+    assert project.tree() == {"a": "2", "b": "1"}
+
+
+def test_a_workspace_that_was_opened_first_sees_what_others_park_in_it(project):
+    with project.open() as watcher:
+        assert watcher.status() == []
+        project.apply(write("a", "ours"), checks=["echo theirs >a; false"])
+        assert [each.phase for each in watcher.status()] == ["parked"]
+
+
+def test_each_workspace_has_its_own_files_of_a_recipe(project, other):
+    with project.open() as here, other.open() as there:
+        for workspace, text in [(here, "1"), (there, "2"), (here, "3")]:
+            assert workspace.sync("api", {"a.py": text}).standing == "alive"
+        assert there.chain.standing("api").status == "unbroken"
+        other.lay({"a.py": "by hand"})
+        edited = there.sync("api", {"a.py": "4"}, on_edit="overwrite")
+        assert here.chain.standing("api").first_break["receipt_id"] == edited.id
+
+
 def test_a_forked_child_leaves_its_parents_session_alone(ws, other, provider):
     @ws.action("forking")
     def forking() -> list[str]:

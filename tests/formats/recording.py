@@ -10,8 +10,9 @@ import os
 import shutil
 import subprocess
 import tarfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
+from unittest import mock
 
 from harness import postgres
 from harness.bench import scratch
@@ -19,7 +20,7 @@ from harness.tracing import swap_of
 from packs.building import build_pack, step
 from packs.publishing import Registry
 from packs.running import command, run
-from project import Project, delete, edit, write
+from project import Project, delete, edit, wait_for, write
 from provider import Provider
 
 import surefoot
@@ -124,8 +125,33 @@ def record_packs(project, folder):
         key.unlink()
 
 
+def record_fleet(server, folder):
+    """Another machine, which changes a file, and reports on two actions after it was cut off."""
+    machine, relay = Project(folder / "machine"), postgres.Relay(server.port)
+    witness, provider = Project(folder / "witness"), Provider(machine)
+    with mock.patch.dict(os.environ, SUREFOOT_JOURNAL=relay.url):
+        workspace = machine.open()
+
+    @workspace.action("charge", key="order")
+    def charge(order: str) -> str:
+        relay.cut()
+        wait_for(lambda: "interrupted" in witness.phases())
+        witness.recover()
+        surefoot.current_action().record_target(f"target-{order}")
+        if order == "late-unknown":
+            raise TimeoutError
+        return provider.do(order)
+
+    with workspace, closing(relay):
+        workspace.sync("api", {"theirs.py": ""})
+        charge("late")
+        with suppress(surefoot.OutcomeUnknown):
+            charge("late-unknown")
+    shutil.rmtree(witness.root)
+
+
 def record_in_postgres(project, folder):
-    """The same journal after `migrate`, as a dump."""
+    """Dumps of the same journal: after `migrate`, and after a fleet has gone on with it."""
     copy = Project(shutil.copytree(project.root, folder / "copy", symlinks=True))
     with postgres.running_server() as server:
         key = (folder / "home/key").read_text()
@@ -133,6 +159,8 @@ def record_in_postgres(project, folder):
         assert copy.run("migrate").code == 0
         dump = [f"{postgres.programs()}/pg_dump", "--no-owner", "--schema=surefoot_old", server.url]
         subprocess.run([*dump, f"--file={folder}/postgres.sql"], check=True)
+        record_fleet(server, folder)
+        subprocess.run([*dump, f"--file={folder}/fleet.sql"], check=True)
     shutil.move(copy.state / "shared.json", folder)
     shutil.rmtree(copy.root)
 

@@ -31,17 +31,36 @@ def newest(workspace, wanted):
     return next(each for each in workspace.log(None) if wanted(each))
 
 
+def restore(old, dump, monkeypatch):
+    address = os.environ["SUREFOOT_JOURNAL"]
+    load = [f"{postgres.programs()}/psql", "--quiet", "--set=ON_ERROR_STOP=1", address]
+    forget = "--command=DROP SCHEMA IF EXISTS surefoot_old CASCADE"
+    subprocess.run([*load, forget, f"--file={old}/{dump}"], check=True)
+    monkeypatch.setenv("SUREFOOT_NAMESPACE", "old")
+    monkeypatch.setenv("SUREFOOT_KEY", (old / "home/key").read_text())
+
+
+def test_what_a_fleet_recorded_is_read_and_acted_on(old, shared, provider, monkeypatch):
+    restore(old, "fleet.sql", monkeypatch)
+    sent = provider.effects
+    with surefoot.Workspace(old / "machine") as workspace:
+        charge, _ = declare(workspace, provider)
+        assert charge("late") == f"id-{len(sent)}"
+        with pytest.raises(surefoot.OutcomeUnknown) as unknown:
+            charge("late-unknown")
+        assert workspace.reveal(unknown.value.id)["targets"] == {"target": "target-late-unknown"}
+        assert workspace.chain.standing("api").status == "unbroken"
+        assert "theirs.py" in workspace.undo().files
+        assert (workspace.doctor(rebuild=True).problems, provider.effects) == ([], sent)
+
+
 @pytest.mark.contract
 def test_every_record_is_read_and_acted_on(old, project, provider, monkeypatch):
-    if address := os.environ.get("SUREFOOT_JOURNAL"):
-        load = [f"{postgres.programs()}/psql", "--quiet", "--set=ON_ERROR_STOP=1", address]
-        forget = "--command=DROP SCHEMA IF EXISTS surefoot_old CASCADE"
-        subprocess.run([*load, forget, f"--file={old}/postgres.sql"], check=True)
+    if "SUREFOOT_JOURNAL" in os.environ:
+        restore(old, "postgres.sql", monkeypatch)
         for path in project.state.glob("journal.db*"):
             path.unlink()
         shutil.copy(old / "shared.json", project.state)
-        monkeypatch.setenv("SUREFOOT_NAMESPACE", "old")
-        monkeypatch.setenv("SUREFOOT_KEY", (old / "home/key").read_text())
     expected, sent = json.loads((old / "expected.json").read_text()), provider.effects
     with project.open() as workspace:
         assert [each.to_dict() for each in workspace.log(None)] == expected["receipts"]

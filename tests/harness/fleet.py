@@ -21,16 +21,20 @@ from harness.bench import scratch
 from harness.postgres import Relay, running_server
 
 WORKERS, WINDOW = 8, 16  # each shuffles within a window, so that all of them get to be first
+LOST_REPLIES = 0.03
 
 
 class Counting(BaseHTTPRequestHandler):
-    """POST charges an order, however often it comes. GET tells its first charge."""
+    """POST charges an order, unless it has seen its idempotency key. GET tells its first charge."""
 
     def do_POST(self):
-        charges = self.server.charges.setdefault(self.path[1:], [])
-        charges.append(charge := os.urandom(4).hex())
+        self.server.requests.append(self.path)
+        charge, key = os.urandom(4).hex(), self.headers["Idempotency-Key"]
+        if (first := self.server.by_key.setdefault(key or charge, charge)) == charge:
+            self.server.charges.setdefault(self.path[1:], []).append(charge)
         time.sleep(random.choice((0, 0, 0, 0.02)))
-        self._answer(charge)
+        if random.random() > LOST_REPLIES:
+            self._answer(first)
 
     def do_GET(self):
         self._answer("".join(self.server.charges.get(self.path[1:], [])[:1]))
@@ -46,20 +50,28 @@ class CountingServer(ThreadingHTTPServer):
         """Its client was killed."""
 
 
+def is_idempotent(order):
+    return int(order) % 4 == 0
+
+
 def declare(workspace, port):
-    def ask(method, order):
+    def ask(method, order, headers):
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-            connection.request(method, f"/{order}")
+            connection.request(method, f"/{order}", headers=headers)
             return connection.getresponse().read().decode()
 
     def observe(order):
-        return surefoot.Observed(seen) if (seen := ask("GET", order)) else False
+        return surefoot.Observed(seen) if (seen := ask("GET", order, {})) else False
 
     @workspace.action("charge", key="order", observe=observe)
     def charge(order: str) -> str:
-        return ask("POST", order)
+        return ask("POST", order, {})
 
-    return charge
+    @workspace.action("charge-by-key", key="order", idempotent_for=86400)
+    def charge_by_key(order: str) -> str:
+        return ask("POST", order, {"Idempotency-Key": surefoot.current_action().idempotency_key})
+
+    return lambda order: (charge_by_key if is_idempotent(order) else charge)(order)
 
 
 def work(log, port, intents):
@@ -80,11 +92,11 @@ def _try(charge, order):
     try:
         return charge(order)
     except surefoot.OutcomeUnknown:
-        return "unknown"
+        return None if is_idempotent(order) else "unknown"
     except surefoot.Unsettled:
         return None
     except surefoot.Refused as refusal:
-        if refusal.code != "journal-failed":
+        if refusal.code not in ("journal-failed", "busy"):
             raise
         return None
 
@@ -162,7 +174,7 @@ class Fleet:
 @contextmanager
 def _counting():
     with CountingServer(("127.0.0.1", 0), Counting) as server:
-        server.charges = {}
+        server.charges, server.by_key, server.requests = {}, {}, []
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
         server.shutdown()
@@ -180,6 +192,12 @@ def prove(server, intents, pause):
         return fleet.faults + _audit(workspace, counting, list(fleet.answers()), intents)
 
 
+def _held(workspace):
+    """A repeat under a provider key may stay unknown beside a late `done`. It holds nothing."""
+    orders = {workspace.reveal(each.id)["input"]["order"] for each in workspace.status()}
+    return {order for order in orders if not is_idempotent(order)}
+
+
 def _audit(workspace, counting, answers, intents):
     charges = counting.charges
     assert len(answers) == WORKERS * intents
@@ -188,19 +206,21 @@ def _audit(workspace, counting, answers, intents):
     assert all(charges[order] == [answer] for order, answer in acknowledged)
     # Before any observer can make up for it, the journal itself must know each of those.
     workspace.recover()
-    held = {workspace.reveal(each.id)["input"]["order"] for each in workspace.status()}
+    held = _held(workspace)
     assert not held & {order for order, _ in acknowledged}, "an acknowledged action is unknown"
     charge, before = declare(workspace, counting.server_port), dict(charges)
+    requests = len(counting.requests)
     for order in map(str, range(intents)):
         assert _try(charge, order) == before.get(order, ["unknown"])[0], order
-    assert charges == before and all(len(made) == 1 for made in charges.values())
+    assert len(counting.requests) == requests, "a settled intent was sent again"
     verdict, diagnosis = workspace.chain.verify(), workspace.doctor()
     assert verdict.ok and diagnosis.ok, (verdict, diagnosis)
     receipts = workspace.log(None)
     return Counter(
         {
             "sent once": len(charges),
-            "never sent, and held as unknown": len(workspace.status()),
+            "never sent, and held as unknown": len(_held(workspace)),
+            "repeated under their idempotency key": requests - len(charges),
             "taken over": sum(bool(each.metadata.get("recovered")) for each in receipts),
             "late outcomes": sum("late_for" in each.metadata for each in receipts),
             "receipts": verdict.receipts,
@@ -217,8 +237,10 @@ def main():
         os.environ.update(
             SUREFOOT_JOURNAL=server.url, SUREFOOT_KEY=os.urandom(32).hex(), SUREFOOT_HOME=home
         )
-        for name, count in prove(server, intents, 1).items():
-            print(f"{count:>8,}  {name.replace('_', ' ')}")
+        counts = prove(server, intents, 1)
+    for name, count in counts.items():
+        print(f"{count:>8,}  {name.replace('_', ' ')}")
+    assert counts["taken over"] and counts["late outcomes"], "too few intents to prove anything"
     print(
         f"No duplicate, nothing lost, and the chain verifies: {time.monotonic() - started:.0f} s."
     )

@@ -4,7 +4,6 @@ The outbox is recorded before the change, so that a crash between the two cannot
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from surefoot.actions import reporting
 from surefoot.actions.capsules import Recorded
@@ -47,26 +46,33 @@ def apply_then_send(
             if receipt.standing == "alive" and not receipt.replayed:
                 receipt.outbox = _send(desk, items, change)
         finally:
-            with suppress(TakenOver):  # each action has its own fence and receipt all the same
-                attempt.settle(observe(attempt))
+            ending = observe(attempt, is_owner=True)
+            try:
+                attempt.settle(ending)
+            except TakenOver:  # and parked, since nobody else could tell how it would end
+                if ending.result is not None:
+                    _release(desk, attempt.id, change, ending.result, ending.receipt["reason"])
     if receipt.replayed:
         receipt.outbox = _resume(desk, items, receipt.metadata.get("resolves", receipt.id))
     return receipt
 
 
-def observe(attempt: Attempt) -> Settlement:
+def observe(attempt: Attempt, *, is_owner: bool = False) -> Settlement:
     """From the journal alone, for the owner and for recovery."""
     reader, prepared = attempt.journal.reader, next(facts(attempt.events, "prepared"))
-    change, states = reader.operation(prepared["subject"]), _states(reader, prepared)
-    metadata = {"subject": prepared["subject"], "actions": states}
-    if change is None or not (change.open or change.result in IN_EFFECT):
+    subject, states = prepared["subject"], _states(reader, prepared)
+    change, metadata = reader.operation(subject), {"subject": subject, "actions": states}
+    may_yet_begin = attempt.journal.is_shared and not is_owner  # its owner may only be cut off
+    if not (change.open or change.result in IN_EFFECT if change else may_yet_begin):
         reason, outcome = "Its change was not kept, so nothing was sent.", "not-sent"
     elif left := [each["action"] for each in states if each["outcome"] != "done"]:
         repeat = "Repeat that call with its key" if prepared["keyed"] else "Send the rest yourself"
         reason = (
-            f"The outbox of {change.id} stopped short of {', '.join(left)}. {repeat}, or drop it "
+            f"The outbox of {subject} stopped short of {', '.join(left)}. {repeat}, or drop it "
             f"with `surefoot resolve {attempt.id} --not-sent --why TEXT`."
         )
+        if change is None:
+            reason += " First see whether that change was made: it had not been recorded yet."
         outcome = (
             "not-sent"
             if {each["outcome"] for each in states} <= {"not-sent", "rejected"}
@@ -78,7 +84,7 @@ def observe(attempt: Attempt) -> Settlement:
             {"outcome": outcome},
         )
     else:
-        reason, outcome = f"The outbox of {change.id} was sent.", "done"
+        reason, outcome = f"The outbox of {subject} was sent.", "done"
     receipt = reporting.fields(attempt, reason, metadata, outcome=outcome)
     return Settlement("completed", receipt, {"outcome": outcome}, outcome)
 
@@ -148,16 +154,16 @@ def _resume(desk: Desk, items: Sequence[Sendable], change: str) -> list[Sent]:
             continue
         results = _send(desk, items, change)
         if results[-1].outcome == "done":
-            with desk.attempt(
-                DECISION, {"name": OUTBOX, "details": {"subject": change}}
-            ) as attempt:
-                receipt = reporting.fields(
-                    attempt, f"The outbox of {change} was sent.", {}, outcome="done"
-                )
-                ending = Settlement("completed", receipt, {}, "done", [(parked.id, "done")])
-                attempt.record({"subject": parked.id}, lambda reader: None, ending)
+            _release(desk, parked.id, change, "done", f"The outbox of {change} was sent.")
         return results
     return []
+
+
+def _release(desk: Desk, outbox: str, change: str, outcome: str, reason: str) -> None:
+    with desk.attempt(DECISION, {"name": OUTBOX, "details": {"subject": change}}) as attempt:
+        receipt = reporting.fields(attempt, reason, {}, outcome=outcome)
+        ending = Settlement("completed", receipt, {}, outcome, [(outbox, outcome)])
+        attempt.record({"subject": outbox}, lambda reader: None, ending)
 
 
 def _states(reader: Reader, prepared: Body) -> list[Body]:

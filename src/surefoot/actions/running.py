@@ -1,12 +1,12 @@
 """What an action's own code sees of the attempt that it runs in."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from surefoot.actions.capsules import Sealer
 from surefoot.core import limits
-from surefoot.journal.attempt import Attempt
+from surefoot.journal.attempt import Attempt, TakenOver
 
 
 class CurrentAction:
@@ -48,8 +48,8 @@ class CurrentAction:
             raise ValueError(f"a target's id is a string of 1 to {limits.TARGET_BYTES} bytes")
         if number in self._targets:
             raise ValueError("this dispatch already has its target")
-        attempt.note("target", {"dispatch": number})
-        attempt.commit(sealer.seal(f"target {number}", id.encode()))
+        with suppress(TakenOver):  # then the late report has it
+            commit_target(attempt, sealer, number, id)
         self._targets[number] = id
 
     @contextmanager
@@ -75,7 +75,12 @@ class CurrentAction:
     def _record(self, number: int, stage: str) -> None:
         attempt, _ = self._writer()
         attempt.note("dispatch", {"dispatch": number, "stage": stage})
-        attempt.commit()
+        try:
+            attempt.commit()
+        except TakenOver:
+            if stage == "started":  # what has already happened goes into the late report
+                attempt.retract_note()
+                raise
 
     def _writer(self) -> tuple[Attempt, Sealer]:
         if self._writing is None:
@@ -91,6 +96,11 @@ def current_action() -> CurrentAction:
     if (action := CURRENT.get()) is None:
         raise RuntimeError("no action is running here")
     return action
+
+
+def commit_target(attempt: Attempt, sealer: Sealer, dispatch: int, id_: str) -> None:
+    attempt.note("target", {"dispatch": dispatch})
+    attempt.commit(sealer.seal(f"target {dispatch}", id_.encode()))
 
 
 def is_within(id_: str) -> bool:

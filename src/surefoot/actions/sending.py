@@ -229,8 +229,8 @@ class Sending:
             try:
                 receipt = attempt.settle(settlement)
             except TakenOver:
-                found = outcome, how, progress
-                receipt = late.record(self._desk, attempt, prepared, found, parts, capsule)
+                report = late.Report(outcome, how, progress, parts, capsule, action._targets)
+                receipt = late.record(self._desk, attempt, prepared, report)
             return Sent(receipt, outcome, result)
 
         try:

@@ -62,8 +62,12 @@ def summarise(events: Sequence[Event]) -> Operation:
         resolution.result,
         last.seq,
         last.at,
-        call.get("site", "") if call and first.kind in _BOUND else None,
+        site_of(first.kind, call),
     )
+
+
+def site_of(kind: str, call: Body) -> str | None:
+    return str(call.get("site", "")) if call and kind in _BOUND else None
 
 
 class Settlement(NamedTuple):

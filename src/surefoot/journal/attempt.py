@@ -68,6 +68,10 @@ class Attempt:
         """Record something with the next commit."""
         self._waiting.append(("noted", {"note": name, **body}))
 
+    def retract_note(self) -> None:
+        """The last one, whose commit is known not to have happened."""
+        self._waiting.pop()
+
     def notes(self, name: str) -> list[Body]:
         """Committed or not."""
         known = [(event.type, event.body) for event in self.events] + self._waiting

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 ADDRESS_VARIABLE = "SUREFOOT_JOURNAL"
 HOST, LANDLOCK = "host", "landlock"  # executors: the calling process, or its confined worker
+_NO_SITE = "none"  # of a folder that has not written yet, and so has no operations
 
 
 class Writer:
@@ -81,13 +82,21 @@ class Journal:
         self.is_shared = self._server is not None
         self.namespace = self._server.namespace if self._server else None
         self.database: Database = self._server or Sqlite(folder, self.reserve)
-        self.reader = Reader(self._rows, self._server.known_site() if self._server else "")
+        self._reader = Reader(self._rows, _NO_SITE if self._server else "")
         self.tracer = Tracer()
         self._exists = False
         self._writer: Writer | None = None
         self.locks = (threading.Lock(), *self.database.locks)
         with _forking:
             _journals.add(self)
+
+    @property
+    def reader(self) -> Reader:
+        if self._server and self._reader.site == _NO_SITE:  # another process may have written since
+            site = self._server.site()
+            if site is not None:
+                self._reader.site = site
+        return self._reader
 
     @property
     def site(self) -> str:
@@ -119,7 +128,8 @@ class Journal:
         return not os.fstat(self.kept).st_nlink
 
     def is_running(self, operation: Operation) -> bool:
-        """Whether its owner may still act on it. For a change to files, False is proved.
+        """Whether its owner may still act on it. In the folder where a change to files was made,
+        False is proved. In a copy of that folder, the change can only be parked.
 
         An operation that any machine may settle also counts as over once its owner has lost its
         connection. That proves nothing, so its record then accepts no more from that owner.
@@ -159,7 +169,7 @@ class Journal:
                     "that user, or set SUREFOOT_STATE.",
                     self.folder,
                 )
-            self.reader.site = self.database.make_ready()
+            self._reader.site = self.database.make_ready()
             schema.make_folders(self.folder)
             return Writer(self.folder, self.reader, self._server)
         except OSError as error:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from surefoot.core.errors import CorruptState
 from surefoot.core.events import Event, Fact, to_stored
-from surefoot.core.operations import Operation, Settlement, recipe_intent, summarise
+from surefoot.core.operations import Operation, Settlement, recipe_intent, site_of, summarise
 from surefoot.core.resolver import resolve
 from surefoot.journal.database import Transaction
 from surefoot.journal.reading import HEAD, LAST_RECEIPT, Reader
@@ -59,6 +59,8 @@ def settle(
     _require_unchanged(transaction, history)
     previous_seq, previous_at, previous_hash = _last_receipt(transaction)
     fields = {**settlement.receipt, "id": history.id, "previous_hash": previous_hash}
+    if site := site_of(history.kind, history.events[0].body if history.events else facts[0][1]):
+        fields["metadata"] = {**fields.get("metadata", {}), "site": site}
     if recipe := fields.get("recipe_key"):
         fields["parent_hash"] = _last_hash_of(transaction, recipe_intent(recipe))
     line = chain.seal(fields)

@@ -1,5 +1,6 @@
 """A recipe's standing: whether each of its runs found the files as the last one left them."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypedDict
 
@@ -66,19 +67,39 @@ class _History:
         self.last: bytes | None = None
         self.first_break: Break | None = None
         self._recipe = recipe
-        self._expected: _Mark | None = None
-        self._steps: dict[str, _Step] = {}
+        # A fleet's workspaces share a log, but each has files of its own.
+        self._trails: defaultdict[str, _Trail] = defaultdict(_Trail)
 
     def add(self, line: Line, link: Link) -> None:
         if link.recipe_key == self._recipe:
-            self._run(record_of(line), is_ours=link.is_chained)
+            record = record_of(line)
+            if hashes := self._trail_of(record).run(record, is_ours=link.is_chained):
+                self.first_break = self.first_break or Break(
+                    at_index=self.count,
+                    receipt_id=record.id,
+                    expected_pre_run_hash=hashes[0],
+                    actual_pre_run_hash=hashes[1],
+                )
             self.count, self.last = self.count + 1, line.text
-        elif link.operation == "undo" and self._steps:
-            self._undo(record_of(line))
+        elif link.operation == "undo" and self.count:
+            record = record_of(line)
+            self._trail_of(record).undo(record)
 
-    def _run(self, record: Record, is_ours: bool) -> None:
+    def _trail_of(self, record: Record) -> "_Trail":
+        return self._trails[str(record.detail("site"))]
+
+
+class _Trail:
+    """The recipe's files in one workspace."""
+
+    def __init__(self) -> None:
+        self._expected: _Mark | None = None
+        self._steps: dict[str, _Step] = {}
+
+    def run(self, record: Record, is_ours: bool) -> tuple[str | None, str | None] | None:
+        """At a break, the hash that was expected and the one that was found."""
         if record.standing == "refused":
-            return
+            return None
         # Our run hashes cover a run's own targets, which differ when the set of outputs changes.
         states = record.pre_state_hash, record.result_hash
         hashes = record.pre_run_hash, record.post_run_hash
@@ -87,20 +108,16 @@ class _History:
             _Mark(state, run_hash, files) if state else None
             for state, run_hash in zip(states if is_ours else hashes, hashes, strict=True)
         )
+        mismatch = None
         if before and self._expected and before.state != self._expected.state:
-            expected, actual = _to_report(self._expected, before)
-            self.first_break = self.first_break or Break(
-                at_index=self.count,
-                receipt_id=record.id,
-                expected_pre_run_hash=expected,
-                actual_pre_run_hash=actual,
-            )
+            mismatch = _to_report(self._expected, before)
         self._expected = after if is_ours else after or self._expected
         changed = frozenset(path for path, how in record.changes().items() if how != "unchanged")
         if is_ours and record.standing == "alive":
             self._steps[record.id] = _Step(len(self._steps), before, after, changed)
+        return mismatch
 
-    def _undo(self, record: Record) -> None:
+    def undo(self, record: Record) -> None:
         ids = record.detail("undone")
         named = map(str, ids) if isinstance(ids, list) else ()
         undone = [self._steps[id_] for id_ in named if id_ in self._steps]

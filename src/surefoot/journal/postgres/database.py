@@ -4,7 +4,8 @@
 2. If its acknowledgement is lost, it is read back under that lock, which the server frees only once
    the first transaction has ended one way or the other. Until then the caller is told nothing.
 3. Each owner has a lock that lasts as long as its session. Its loss proves nothing about the owner.
-4. Once the server is seen to have lost a commit of this process, nothing more is dispatched.
+4. Each commit checks that the journal is the one that this process opened, in a format that it
+   knows, and has its last commit. Once one is seen to be lost, nothing more is dispatched.
 """
 
 import os
@@ -21,7 +22,7 @@ from surefoot.journal import schema
 from surefoot.journal.database import Database, Job, JournalFailure, NotCommitted, Transaction
 from surefoot.journal.postgres import binding, tables
 from surefoot.journal.postgres.rehearsal import first_questions
-from surefoot.journal.postgres.session import Session, parameters_of
+from surefoot.journal.postgres.session import Query, Session, Standby, parameters_of
 
 PATIENCE_SECONDS = 120.0
 _IDLE_SECONDS = 2.0  # doubled with each try, for a commit that is only slow
@@ -36,34 +37,37 @@ class Postgres(Database):
         self._schema = tables.schema_of(self.namespace)
         self._lock = f"{schema.APPLICATION_ID}, {zlib.crc32(self.namespace.encode()) >> 1}"
         self._sessions: list[Session | None] = [None, None]
+        self._id: str | None = None
         self._owners: set[str] = set()
         self._acknowledged: Sequence[object] | None = None  # the last event that we committed
         self._went_back = False
 
-    def known_site(self) -> str:
-        """A folder that has not written yet has no operations, so any new name will do."""
+    def site(self) -> str | None:
+        """None until the state folder is first written to."""
         bound = binding.read(self._state)
-        return bound.site if bound else os.urandom(6).hex()
+        return bound.site if bound else None
 
     def exists(self) -> bool:
         binding.require_no_own_journal(self._state)
         bound, id_ = binding.read(self._state), self.journal_id()
         binding.require_fit(self._state, bound, id_, self.namespace)
+        self._id = self._id or id_
         return id_ is not None
 
     def make_ready(self) -> str:
-        id_ = self.journal_id() if self.exists() else self.create()
-        assert id_ is not None
+        if not self.exists():
+            self._id = self.create()
+        assert self._id is not None
         bound = binding.read(self._state)
-        bound = bound or binding.make(self._state, id_, self.namespace, self.known_site())
-        binding.require_fit(self._state, bound, id_, self.namespace)
+        bound = bound or binding.make(self._state, self._id, self.namespace, os.urandom(6).hex())
+        binding.require_fit(self._state, bound, self._id, self.namespace)
         return bound.site
 
     def journal_id(self) -> str | None:
         """None if the namespace has no tables yet."""
         if not self.rows(_HAS_TABLES, (f"surefoot_{self.namespace}",)):
             return None
-        ((id_, version),) = self.rows("SELECT id, format FROM journal")
+        ((id_, version),) = self.rows(_IDENTITY)
         schema.check_version(version, f"The namespace {self.namespace}")
         return str(id_)
 
@@ -177,8 +181,15 @@ class Postgres(Database):
     def _transact(self, jobs: list[Job[Any]], doubt: "_Doubt", idle_seconds: float) -> None:
         session = self._session(0)
         self._match_owners(session)
-        session.begin(self._lock, idle_seconds, first_questions(jobs[0].work))
-        if doubt.event and _has(session, doubt.event):
+        acknowledged = [_finding(self._acknowledged)] if self._acknowledged else []
+        ahead = [(_IDENTITY, ()), *acknowledged, *first_questions(jobs[0].work)]
+        session.begin(self._lock, idle_seconds, ahead)
+        self._went_back |= not all(session.rows(*each) for each in acknowledged)
+        if change := self._change_of_journal(session):
+            for job in jobs:
+                job.error = (JournalFailure if doubt.event else NotCommitted)(*change)
+            doubt.event = None
+        elif doubt.event and session.rows(*_finding(doubt.event)):
             # A write, so that this commit waits for the disk and any standby as that one would.
             session.execute("UPDATE journal SET format = format")
         else:
@@ -192,11 +203,19 @@ class Postgres(Database):
         session.commit()
         self._acknowledged = doubt.event or self._acknowledged
 
+    def _change_of_journal(self, session: Session) -> tuple[str, str] | None:
+        """The code and message, if it has been upgraded or replaced under this process."""
+        ((id_, version),) = session.rows(_IDENTITY)
+        try:
+            schema.check_version(version, f"The namespace {self.namespace}")
+        except SurefootError as error:
+            return error.code, error.message
+        message = f"The namespace {self.namespace} was made anew, without the fences that it had."
+        return None if self._id in (None, id_) else ("journal-elsewhere", message)
+
     def _session(self, which: int) -> Session:
         if (session := self._sessions[which]) is None:
             session = self._sessions[which] = Session(self._parameters, self._schema)
-            if (event := self._acknowledged) and not _has(session, event):
-                self._went_back = True
         return session
 
     def _match_owners(self, session: Session) -> None:
@@ -233,6 +252,7 @@ class _Doubt:
     event: Sequence[object] | None = None  # the last of a commit that was sent and not acknowledged
 
 
+_IDENTITY = "SELECT id, format FROM journal"
 _HAS_TABLES = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'journal'"
 _WENT_BACK = (
     "The database has lost a commit that it acknowledged, as after a failover or a restore. Its "
@@ -240,12 +260,14 @@ _WENT_BACK = (
 )
 
 
-def _has(session: Session, event: Sequence[object]) -> bool:
+def _finding(event: Sequence[object]) -> Query:
     query = "SELECT 1 FROM events WHERE seq = ? AND operation = ? AND checksum = ?"
-    return bool(session.rows(query, (event[0], event[1], event[6])))
+    return query, (event[0], event[1], event[6])
 
 
 def _translated(error: psycopg.Error, kind: type[Refused]) -> SurefootError:
+    if isinstance(error, Standby):
+        return kind("bad-journal", str(error))
     cause = str(error).strip().partition("\n")[0].rstrip(".")
     if isinstance(error, psycopg.errors.UndefinedTable | psycopg.errors.DataCorrupted):
         return CorruptState("damaged-journal", f"The shared journal is damaged: {cause}.")

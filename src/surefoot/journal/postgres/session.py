@@ -37,6 +37,10 @@ _MOST_HELD_BACK = 256
 Query = tuple[str, tuple[object, ...]]
 
 
+class Standby(psycopg.OperationalError):
+    """Like a server that is down, since a failover may be about to promote it."""
+
+
 def parameters_of(address: str) -> dict[str, Any]:
     """No message quotes the address, which may hold a password."""
     try:
@@ -65,8 +69,7 @@ class Session:
         self.owners: set[str] = set()  # whose locks it has
         try:
             if self.script(_SETTINGS)[-1] == [(True,)]:
-                message = "SUREFOOT_JOURNAL names a standby, whose fences may be out of date."
-                raise Refused("bad-journal", message)
+                raise Standby("SUREFOOT_JOURNAL names a standby, whose fences may be out of date.")
         except BaseException:
             self.close()
             raise

@@ -11,7 +11,7 @@ _NAME = re.compile("[a-z0-9_-]{1,48}")
 
 # Text is compared by its bytes, as in SQLite.
 _TABLES = """
-CREATE TABLE {schema}.journal (id text NOT NULL, format integer NOT NULL);
+CREATE TABLE {schema}.journal (id text PRIMARY KEY, format integer NOT NULL);
 INSERT INTO {schema}.journal VALUES ('{id}', {format});
 CREATE TABLE {schema}.events (
     seq bigint PRIMARY KEY, operation text COLLATE "C" NOT NULL, kind text NOT NULL,
