@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from unittest import mock
 
+from formats.activities import ship
 from harness import postgres
 from harness.bench import scratch
 from harness.tracing import swap_of
@@ -22,6 +23,7 @@ from packs.publishing import Registry
 from packs.running import command, run
 from project import Project, delete, edit, wait_for, write
 from provider import Provider
+from temporalio.exceptions import ApplicationError
 
 import surefoot
 from surefoot.capture.calls import Caller, Calls
@@ -98,6 +100,10 @@ def record_actions(workspace, provider, home):
         raise TimeoutError
 
     held(two_parts, "partial")
+    ship(workspace, provider, "shipped", "first")
+    provider.then = TimeoutError()
+    with suppress(ApplicationError):
+        ship(workspace, provider, "maybe-shipped", "second")
     (home / "settings.toml").write_text('actions.approve = ["R2"]\n')
     workspace.approve(held(refund, "approved")), refund("approved")
     workspace.deny(held(refund, "denied"))

@@ -8,10 +8,12 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from formats.activities import ship
 from formats.recording import BLOCKS, GENERATED, STEPS, declare
 from harness import postgres
 from packs.running import approve, command, needs_sandbox, run
 from project import write
+from temporalio.exceptions import ApplicationError
 
 import surefoot
 from surefoot.journal.schema import FORMAT
@@ -93,6 +95,9 @@ def check_actions(workspace, provider):
     outbox = [surefoot.Call(refund, "waiting")]
     receipt = workspace.apply([surefoot.Write("announced", "")], key="outbox", outbox=outbox)
     assert receipt.replayed and [each.outcome for each in receipt.outbox] == ["done"]
+    assert ship(workspace, provider, "shipped", "first")
+    with pytest.raises(ApplicationError, match="same destination"):
+        ship(workspace, provider, "maybe-shipped", "a new run")
     roles = [each["role"] for each in workspace.conversation("talk").history()]
     assert roles == ["user", "assistant", "user"]
 
