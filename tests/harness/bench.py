@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness import seccomp
+from harness.resident import Resident
 from harness.seccomp import NETWORK, WRITES
 from harness.tracing import NOBODY, Call, Traced
 
@@ -19,6 +20,7 @@ class Variant(NamedTuple):
     user: int | None = None
     state_apart: bool = False  # on another file system than the workspace
     every_page: bool = False  # otherwise SQLite's consecutive writes to one file are one step
+    resident: Resident | None = None  # a job's, with this user and these lacks
 
 
 VARIANTS = {
@@ -118,17 +120,16 @@ class Bench:
         return path
 
     def start(self, verb, *arguments, calls=WRITES):
-        environment = {"SUREFOOT_HOME": str(self.home)}
-        if self.variant.state_apart:
-            environment["SUREFOOT_STATE"] = str(self.state)
         lacking, user = self.variant[:2]
         command = (*verb.split(), "--json", *arguments) if isinstance(verb, str) else (verb,)
-        return self.tracer(
-            self.root, *command, lacking=lacking, user=user, environment=environment, calls=calls
-        )
+        options = {"lacking": lacking, "user": user, "environment": self._environment()}
+        return self.tracer(self.root, *command, calls=calls, **options)
 
-    def run(self, *arguments):
-        return self.start(*arguments, calls=()).finish()
+    def run(self, verb, *arguments):
+        if not (self.variant.resident and isinstance(verb, str)):
+            return self.start(verb, *arguments, calls=()).finish()
+        command = (*verb.split(), "--json", *arguments)
+        return self.variant.resident.run(self.root, command, self._environment())
 
     def steps(self, run):
         """The calls that change what is on disk, or use the network."""
@@ -143,6 +144,12 @@ class Bench:
                 if self.variant.every_page or not repeats:
                     self.before_each_step()
                     yield call
+
+    def _environment(self):
+        environment = {"SUREFOOT_HOME": str(self.home)}
+        if self.variant.state_apart:
+            environment["SUREFOOT_STATE"] = str(self.state)
+        return environment
 
     def _give(self, path):
         if self.variant.user is not None:

@@ -8,6 +8,7 @@ from harness.bench import VARIANTS
 from harness.capture_scenarios import CAPTURE_SCENARIOS
 from harness.pack_scenarios import PACK_SCENARIOS
 from harness.recipe_scenarios import RECIPE_SCENARIOS
+from harness.resident import Resident
 from harness.scenarios import FILE_SCENARIOS
 
 FILE_SYSTEMS = ("ext4", "xfs", "btrfs")
@@ -43,12 +44,16 @@ class Job(NamedTuple):
 
     def run(self, tally):
         variant = VARIANTS[self.variant]
+        with Resident(variant.lacking, variant.user) as resident:
+            self._run(variant._replace(resident=resident), tally)
+        return tally
+
+    def _run(self, variant, tally):
         if self.scenario in ACTION_SCENARIOS:
             with ACTION_SCENARIOS[self.scenario].served() as scenario:
                 ACTION_CAMPAIGNS[self.campaign](scenario, variant, tally)
         else:
             CAMPAIGNS[self.campaign](SCENARIOS[self.scenario], variant, tally)
-        return tally
 
 
 JOBS = (

@@ -27,7 +27,7 @@ from surefoot.cli.dispatch import main
 from surefoot.files.confined.landlock import open_process
 
 NOBODY = 65534
-_PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 120
 _USED_FOR = {"exchange": "renameat2", "lease": "fcntl", "tmpfile": "openat"}
 _RENAMES = ("rename", "renameat", "renameat2", "linkat")
 
@@ -126,7 +126,7 @@ class Traced:
             poller.register(fd, select.POLLIN)
         while self._result is None:
             self._answer(None)
-            ready = dict(poller.poll(_PATIENCE_SECONDS * 1000))
+            ready = dict(poller.poll(PATIENCE_SECONDS * 1000))
             assert ready, "the traced process hangs"
             if self._ended in ready or ready[self._listener] & select.POLLHUP:
                 self._reap()
@@ -204,9 +204,12 @@ class Traced:
             with suppress(FileNotFoundError):
                 seccomp.answer(self._listener, ticket, error)
 
+    def _output(self):
+        return [os.pread(fd, os.fstat(fd).st_size, 0).decode() for fd in self._outputs]
+
     def _reap(self):
         code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        texts = [os.pread(fd, os.fstat(fd).st_size, 0).decode() for fd in self._outputs]
+        texts = self._output()
         for fd in (*self._outputs, self._listener, self._ended):
             os.close(fd)
         self._result = Result(code, *texts)
