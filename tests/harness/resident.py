@@ -3,6 +3,7 @@
 The command that a fault is injected into always has a process of its own.
 """
 
+import gc
 import os
 import select
 import sys
@@ -18,7 +19,9 @@ class Resident(Traced):
     def __init__(self, lacking, user):
         self._channel, theirs = Pipe()
         with theirs:
-            super().__init__("/", partial(_serve, theirs), lacking=lacking, user=user, calls=())
+            super().__init__(
+                "/", partial(_serve, theirs, self._channel), lacking=lacking, user=user, calls=()
+            )
 
     def __exit__(self, *error):
         super().__exit__(*error)
@@ -40,7 +43,9 @@ class Resident(Traced):
         return result
 
 
-def _serve(channel):
+def _serve(channel, tracers_end):
+    tracers_end.close()  # so that it ends with its tracer
+    gc.freeze()
     environment = None
     while True:
         root, arguments, wanted = channel.recv()
@@ -54,7 +59,9 @@ def _serve(channel):
         except Exception:
             traceback.print_exc()
             code = 70
-        os.chdir("/")  # or it would keep a disk mounted
+        # Either would keep a disk mounted: a descriptor that waits to be collected, or its folder.
+        gc.collect()
+        os.chdir("/")
         sys.stdout.flush()
         sys.stderr.flush()
         channel.send(code)

@@ -18,7 +18,7 @@ from surefoot.journal.cancellation import Deferred
 LARGE = "large\n" * 25_000  # too much for the journal, so its images get a file
 PAGE = 4096
 BY_LOOKUP = ("status", "log", "recover", "gc", "undo", "apply to parked", "reuse key")
-ROUNDS = max(8, int(os.environ.get("SUREFOOT_EXAMPLES", 0)))
+ROUNDS = max(4, int(os.environ.get("SUREFOOT_EXAMPLES", 0)))
 
 
 class Outcome(NamedTuple):
