@@ -1,5 +1,6 @@
 """Which campaigns run on which scenarios, in which variants."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from harness import action_scenarios, campaigns, disks, ordering, races
@@ -44,16 +45,15 @@ class Job(NamedTuple):
 
     def run(self, tally):
         variant = VARIANTS[self.variant]
-        with Resident(variant.lacking, variant.user) as resident:
-            self._run(variant._replace(resident=resident), tally)
-        return tally
-
-    def _run(self, variant, tally):
         if self.scenario in ACTION_SCENARIOS:
-            with ACTION_SCENARIOS[self.scenario].served() as scenario:
-                ACTION_CAMPAIGNS[self.campaign](scenario, variant, tally)
+            campaign = ACTION_CAMPAIGNS[self.campaign]
+            served = ACTION_SCENARIOS[self.scenario].served()
         else:
-            CAMPAIGNS[self.campaign](SCENARIOS[self.scenario], variant, tally)
+            campaign, served = CAMPAIGNS[self.campaign], nullcontext(SCENARIOS[self.scenario])
+        # In this order: serving loads modules that an unprivileged user may be unable to read.
+        with served as scenario, Resident(variant.lacking, variant.user) as resident:
+            campaign(scenario, variant._replace(resident=resident), tally)
+        return tally
 
 
 JOBS = (
