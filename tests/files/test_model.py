@@ -524,7 +524,7 @@ class Histories(RuleBasedStateMachine):
 
 def test_any_history_leaves_the_tree_that_the_model_predicts():
     # No shrinking: with real processes it takes minutes, and a history is short as it is.
-    options = settings(examples(4), stateful_step_count=30, phases=[Phase.generate])
+    options = settings(examples(8), stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(Histories, settings=options)
     print(json.dumps(seen, indent=1, sort_keys=True))  # shown by `pytest -s`
     # Or a change to the strategies could quietly leave these out.
