@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import sys
 import time
+import traceback
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from fnmatch import fnmatch
@@ -17,8 +18,12 @@ from harness.jobs import FILE_SYSTEMS, JOBS
 
 
 def timed(job, every):
-    started = time.monotonic()
-    return job, job.run(Tally(every)), time.monotonic() - started
+    started, tally = time.monotonic(), Tally(every)
+    try:
+        job.run(tally)
+    except Exception:  # one broken job must not cost the results of hours
+        tally.failures.insert(0, f"the job broke off: {traceback.format_exc(limit=-3)}")
+    return job, tally, time.monotonic() - started
 
 
 def keep_to(processors):
