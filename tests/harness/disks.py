@@ -68,7 +68,7 @@ class Disks:
         with ExitStack() as stack:
             for image, place in zip(images, self.places, strict=True):
                 stack.callback(image.unlink)
-                _run("mount", "-o", "loop", image, place)
+                _run("mount", "-t", self._kind, "-o", "loop", image, place)
                 stack.callback(_run, "umount", place)
             yield
 

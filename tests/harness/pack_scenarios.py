@@ -8,6 +8,7 @@ from packs.building import build_pack
 
 from harness import checking
 from harness.checking import differences
+from surefoot.packs.collation import sort_key
 
 INDEX = ".citadel/packs/index.json"
 SOURCES = {
@@ -24,6 +25,7 @@ class PackScenario:
     in_depth: bool = False
 
     def arrange(self, bench):
+        sort_key("")  # loads the collation tables here, and not in every traced process
         bench.create({})
         for folder, (name, version, files) in SOURCES.items():
             build_pack(bench.folder, name, folder=folder, version=version, files=files)
