@@ -32,7 +32,6 @@ class FileTrial:
         self.arguments = arguments
         self.before = bench.tree()
         self.earlier = checking.read_receipts(bench)
-        self.kept = bench.kept()
 
     def check(self, results, *, may_park=False, ignoring=()):
         """Wholly before, wholly after, or parked, and just as the receipts say. Returns which."""
@@ -55,7 +54,10 @@ class FileTrial:
         assert not kept or scenario.after is not None, "a change that failed its check stayed"
         self._require(scenario.after if kept else self.before, standing, ignoring)
         if standing == "refused":
-            assert set(bench.kept()) <= set(self.kept), "a staged file outlived the recovery"
+            # A power cut can bring back a spare copy of an earlier change's, which `gc` drops.
+            owners = {f"rcpt_{file.name.split('-')[1]}" for file in bench.kept()}
+            earlier = {receipt["id"] for receipt in self.earlier}
+            assert owners <= earlier, "a staged file outlived the recovery"
         elif not ignoring:
             assert new[0]["post_run_hash"] == checking.hash_on_disk(bench, new[0]["files"])
             assert kept or new[0]["post_run_hash"] == new[0]["pre_run_hash"]
