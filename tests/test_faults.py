@@ -22,6 +22,7 @@ SAMPLE = {
     "power-xfs/undo/usual": 3,
     "power-btrfs/first-edit/unprivileged": 3,
     "full-ext4/rollback/usual": 13,
+    "full-xfs/rollback/state-apart": 40,
     "kill/run/unprivileged": 41,
     "eio/hooks/unprivileged": 29,
     "power-ext4/run/usual": 3,

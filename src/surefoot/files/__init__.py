@@ -7,6 +7,7 @@ Start with `transaction`, which takes one change through the life cycle. Then, i
 - Planning, in memory: `planning` fills a `draft`, through `locating` and `loading`. An undo plans
   with `choosing` and `reversing`.
 - Up to T1: `preparing` drives `claims`, `images` and `staging`, and records the `evidence`.
+  `headroom` is for a rollback on a full disk.
 - The effect, and recovery: `landing` follows `decisions`, and changes each file by `swapping`,
   which is `holding` and `renaming`. `amending` takes in what a formatter did.
 - T2: `reporting`.

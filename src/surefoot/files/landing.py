@@ -98,8 +98,7 @@ class Landing:
         }
         try:
             self._go("backward", written)
-            reserve = self._store.site.journal.reserve
-            if (self._swapper.faults or findings.parked) and reserve.release_if_short():
+            if (self._swapper.faults or findings.parked) and self._store.make_room():
                 self._go("backward", written)  # on XFS even a rename needs free blocks
             faults = self._swapper.faults
         except OSError as error:  # a flush failed, so none of it can be believed
@@ -115,6 +114,7 @@ class Landing:
 
     def clean_up(self, *, kept: bool) -> None:
         """Remove what was only staged, and whatever lies in the workspace. Report the rest."""
+        self._store.headroom.close()
         uneventful = kept and not self._recovering
         flusher = Flusher(self._store.tree, len(self._entries) > BULK_FILES)
         for index, entry in enumerate(self._entries):

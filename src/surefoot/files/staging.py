@@ -51,6 +51,7 @@ class Stager:
                 raise Refused("io-error", cause, entry.shown) from error
 
     def withdraw(self) -> None:
+        self._store.headroom.close()
         tree = self._store.tree
         with suppress(OSError), closing(Flusher(tree, len(self._made) > BULK_FILES)) as flusher:
             while self._made:
@@ -70,6 +71,8 @@ class Stager:
             if not os.access(".", os.W_OK | os.X_OK, dir_fd=folder, effective_ids=True):
                 cause = f"The folder of {entry.shown} is not writable by you."
                 raise Refused("read-only", cause, entry.shown)
+            if not self._near_state[anchor]:
+                self._store.headroom.set_aside(folder)
         if not self._near_state[anchor]:
             entry = self._beside(entry, anchor)
         after = leaf(entry.after)

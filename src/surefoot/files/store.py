@@ -12,6 +12,7 @@ from itertools import count
 
 from surefoot.core.errors import Refused
 from surefoot.files.evidence import Entry, leaf
+from surefoot.files.headroom import Headroom
 from surefoot.files.holding import Conflict, Hold
 from surefoot.files.images import NewImages, SavedImages
 from surefoot.files.looking import READ_FLAGS, look
@@ -38,6 +39,7 @@ class Store:
     def __init__(self, site: Site, owner: str, id_: str) -> None:
         self.site = site
         self.tree = Tree(site.root_fd)
+        self.headroom = Headroom()
         self._id = id_
         # Evidence can come with a clone, so it is not trusted to spell a name.
         self._prefix = f"{owner}-{id_.removeprefix(ID_PREFIX)}-".replace("/", "_")
@@ -58,6 +60,10 @@ class Store:
         while self._bundles:
             os.close(self._bundles.pop())
             remove_staged(Place(self.site.journal.kept, self._bundle_name(len(self._bundles))))
+
+    def make_room(self) -> bool:
+        """On each disk that is full, give up what was set aside. Whether there was any."""
+        return self.site.journal.reserve.release_if_short() | self.headroom.release_if_short()
 
     def mark_aborted(self) -> None:
         """For when the journal cannot record that. An empty file needs no free block."""

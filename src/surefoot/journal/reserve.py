@@ -6,7 +6,12 @@ from contextlib import suppress
 
 from surefoot.journal.disk import write_all
 
-_STEP = 1 << 20
+STEP = 1 << 20
+
+
+def is_short(file: str | int) -> bool:
+    room = os.statvfs(file)
+    return room.f_bavail * room.f_frsize < STEP
 
 
 class Reserve:
@@ -16,7 +21,7 @@ class Reserve:
     def ensure(self, size: int) -> None:
         if self._size() >= size:
             return
-        size = -(-size // _STEP) * _STEP
+        size = -(-size // STEP) * STEP
         fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         try:
             if sys.platform == "linux":
@@ -28,8 +33,7 @@ class Reserve:
 
     def release_if_short(self) -> bool:
         with suppress(OSError):
-            room = os.statvfs(self._path)
-            return room.f_bavail * room.f_frsize < _STEP and self.release()
+            return is_short(self._path) and self.release()
         return False
 
     def release(self) -> bool:
