@@ -1,6 +1,7 @@
 import importlib
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,8 @@ def own_environment(tmp_path_factory):
         patch.setenv("SUREFOOT_HOME", str(tmp_path_factory.mktemp("home")))
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # each start would compile
         os.umask(0o022)
+        # A shell's background job ignores it, and would hand that on to every command under test.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         yield
 
 
