@@ -7,6 +7,7 @@ import shutil
 import signal
 
 import pytest
+from harness.bench import VARIANTS, fresh_bench
 from harness.tracing import Traced, commit, flush_of, swap_of
 from project import Project, delete, edit, write
 
@@ -328,3 +329,17 @@ def test_a_journal_from_a_backup_costs_no_displaced_file(project, recovered):
         project.run("gc", "--days", "0")
     assert "one\n" in project.kept()
     assert project.phases() == ([] if recovered else ["corrupt"])
+
+
+def test_a_failed_flush_of_one_folder_leaves_no_staged_file_in_the_next():
+    before = {"d/a.txt": "one\n", "e/b.txt": "two\n"}
+    with fresh_bench(VARIANTS["state-apart"]) as bench:
+        bench.create(before)
+        plan = bench.plan([{"op": "write", "path": path, "content": "new\n"} for path in before])
+        with bench.start("apply", plan) as run:
+            run.until(lambda call: call.flushes and "/e/.sf-" in call.paths[0])
+        with bench.start("recover") as run:
+            run.until(flush_of(bench.root / "d"))
+            run.fail(errno.EIO)
+            assert run.finish().code == 0
+        assert bench.tree() == before

@@ -126,7 +126,7 @@ class Store:
         """Remove all that was staged, when it is not known how far staging got."""
         self._drop_named(self.site.journal.kept, self._prefix)
         for folder in beside:
-            with suppress(FileNotFoundError, NotADirectoryError):
+            with suppress(OSError):  # nothing would come back for the other folders
                 self._drop_named(self.tree.only(folder), _BESIDE + self._prefix)
                 flush(self.tree.folder(folder))
 
